@@ -1,0 +1,113 @@
+//! Runs document tools on untrusted files, in a sandbox.
+
+mod batch;
+mod check;
+mod explain;
+mod interrupt;
+mod options;
+mod report;
+mod run;
+mod serve;
+mod task;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use pdfx_sandbox::internal::Context;
+use pdfx_sandbox::{Error, ErrorKind, Result};
+
+/// Run a document tool on untrusted files, in a sandbox.
+///
+/// The tool sees packaged programs and its own job folder, /work, and nothing else: no application
+/// source, secrets, other jobs or network. Its time, memory and disk are bounded.
+#[derive(Parser)]
+#[command(name = "pdfx-exec", version, after_help = EXAMPLE)]
+enum Cli {
+    /// Run one program
+    #[command(after_help = EXAMPLE)]
+    Run(run::Args),
+    /// Run one program, and list the paths and syscalls that it did not get
+    Explain(explain::Args),
+    /// Run a program on each of many files, in parallel, each in its own sandbox
+    Batch(batch::Args),
+    /// Take jobs as JSON Lines on stdin, and answer on stdout
+    Serve(serve::Args),
+    /// Test whether this host can run the sandbox, and say what to fix
+    Check(check::Args),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    Man { folder: std::path::PathBuf },
+}
+
+const EXAMPLE: &str = "Example:\n  pdfx-exec run -i upload.pdf -o upload.txt -- pdftotext upload.pdf\n\n\
+    Exit status: the tool's own; 128+N for signal N; 123 if an output is missing or unsafe; 124 for a\n\
+    limit; 125 for bad usage or a failed sandbox; 126 or 127 if the program cannot be run or found.";
+
+fn main() -> ExitCode {
+    match Cli::try_parse() {
+        Ok(cli) => dispatch(cli).unwrap_or_else(|error| {
+            complain(&error);
+            check::SANDBOX_FAILED
+        }),
+        Err(error) => {
+            report::write_usage_error(&error);
+            check::usage_status(&error)
+        }
+    }
+    .into()
+}
+
+fn dispatch(cli: Cli) -> Result<u8> {
+    match cli {
+        Cli::Run(args) => run::main(&args),
+        Cli::Explain(args) => explain::main(&args),
+        Cli::Batch(args) => batch::main(&args),
+        Cli::Serve(args) => serve::main(&args),
+        Cli::Check(args) => Ok(check::main(&args)),
+        Cli::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "pdfx-exec", &mut script);
+            print(&script).map(|()| 0)
+        }
+        Cli::Man { folder } => std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .cannot_at(ErrorKind::Usage, "write the manual pages to", &folder)
+            .map(|()| 0),
+    }
+}
+
+/// Runs `work` on up to `workers` threads, this one included.
+fn in_parallel(workers: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    std::thread::scope(|scope| {
+        let others: Vec<_> = (1..workers)
+            .map_while(|_| std::thread::Builder::new().spawn_scoped(scope, &work).ok())
+            .collect();
+        others.into_iter().fold(work(), |result, other| {
+            result.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    })
+}
+
+fn print(bytes: &[u8]) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    stdout
+        .write_all(bytes)
+        .and_then(|()| stdout.flush())
+        .cannot(ErrorKind::Stream, "write to stdout")
+}
+
+/// Says something of our own on stderr. With nowhere left to say it, a failure is ignored.
+fn say(message: impl std::fmt::Display, hint: Option<&str>) {
+    let hint = hint.map(|hint| format!("hint: {hint}\n")).unwrap_or_default();
+    let _ = std::io::stderr().write_all(format!("pdfx-exec: {message}\n{hint}").as_bytes());
+}
+
+fn complain(error: &Error) {
+    say(error, error.hint());
+}
+
+fn usage(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Usage, message)
+}

@@ -1,0 +1,68 @@
+//! `run`: one job, with this process as its launcher.
+
+use std::ffi::OsString;
+
+use pdfx_sandbox::internal::without_launcher;
+use pdfx_sandbox::{Command, Outcome, Policy, Result, Sandbox, Stdio, Wanted};
+
+use crate::interrupt;
+use crate::options::{FileArgs, PolicyArgs};
+use crate::report::ReportFile;
+use crate::task::{Done, Task};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The program, looked up on PATH, and its arguments. No shell is involved
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    files: FileArgs,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+pub fn main(args: &Args) -> Result<u8> {
+    args.perform(Command::run)
+}
+
+pub fn sandbox(policy: Policy) -> Result<Sandbox> {
+    without_launcher(Sandbox::builder().policy(policy)).build()
+}
+
+impl Args {
+    pub fn task(&self) -> Result<Task> {
+        Ok(Task {
+            inputs: self.files.inputs()?,
+            command: self.command.clone(),
+            outputs: self.files.output.iter().map(Wanted::parse).collect::<Result<_>>()?,
+            output_dir: self.files.output_dir.clone(),
+            overwrite: self.files.overwrite,
+        })
+    }
+
+    pub fn perform(&self, run: impl FnOnce(&mut Command) -> Result<Outcome>) -> Result<u8> {
+        let policy = self.policy.policy();
+        let workspace = policy.as_ref().ok().and_then(|policy| policy.workspace.as_deref());
+        let report = self
+            .files
+            .report
+            .as_deref()
+            .map(|path| ReportFile::create(path, workspace))
+            .transpose()?;
+        let prepared = policy.and_then(|policy| {
+            Ok((self.task()?, interrupt::listen(|| ()).and_then(|()| sandbox(policy))?))
+        });
+        let done = match prepared {
+            Ok((task, sandbox)) => task.perform(sandbox.job(), |command| {
+                run(command
+                    .stdin(Stdio::inherit())
+                    .stdout(Stdio::inherit())
+                    .stderr(Stdio::inherit()))
+            }),
+            Err(error) => Done::from(error),
+        };
+        let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
+        done.tell();
+        reported.map(|()| done.exit_status())
+    }
+}

@@ -1,0 +1,49 @@
+//! Budgets for a job as a whole, enforced from outside it.
+//!
+//! The watchdog always runs. Where a cgroup is available, the kernel also holds the job to its
+//! memory and process budgets, with no overshoot.
+
+pub mod cgroup;
+mod cpu;
+mod memory;
+mod processes;
+mod storage;
+mod watchdog;
+
+pub use watchdog::{FIRST_LOOK, Watchdog};
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// Reads a file of `/proc` or of a cgroup. `None` means that its process has gone.
+fn read(path: impl AsRef<Path>) -> io::Result<Option<String>> {
+    let mut bytes = Vec::with_capacity(2048);
+    // `take` keeps `read_to_end` from asking for a size that these files do not have.
+    let read = File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    Ok(unless_gone(read)?.map(|_| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The number after `key` at the start of a line, or 0.
+fn field(text: &str, key: &str) -> u64 {
+    // Not `lines`, which a process could confuse with a carriage return in its name.
+    let rest = text.split('\n').find_map(|line| line.strip_prefix(key));
+    rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok()).unwrap_or(0)
+}
+
+/// Runs `work`, and returns the CPU time that it took too.
+fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let clock = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let before = clock();
+    (work(), clock().saturating_sub(before))
+}

@@ -1,0 +1,135 @@
+//! Lists a job's processes through the caller's `/proc`.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use rustix::process::{Pid, setpriority_process};
+
+use super::{read, unless_gone};
+
+/// How often init's children are listed again, for those that lost their parent meanwhile.
+const ORPHAN_ROUNDS: usize = 3;
+/// A scan that is this far behind is being starved.
+const STARVED_AFTER: Duration = Duration::from_millis(40);
+const LOWEST_PRIORITY: i32 = 19;
+
+#[derive(Debug, Clone)]
+pub struct Process {
+    /// Its id and start time, which no other process shares.
+    pub identity: (u32, u64),
+    /// The folder of a live thread. That of a main thread which has exited shows no memory or files.
+    pub folder: PathBuf,
+    pub threads: u64,
+    pub is_running: bool,
+    pub own: Spent,
+    /// By the children that it has waited for.
+    pub reaped: Spent,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Spent {
+    pub cpu: Duration,
+    pub faults: u64,
+}
+
+pub struct Scanner {
+    init: u32,
+    /// Above this many threads, a job that starves the scan is put behind everything else.
+    /// `None` if the ids in `/proc` are not those that syscalls take.
+    crowd: Option<usize>,
+    demoted: BTreeSet<u32>,
+}
+
+impl Scanner {
+    pub fn new(init: u32, ids_are_ours: bool, cores: u32) -> Self {
+        Self {
+            init,
+            crowd: ids_are_ours.then_some(16 + 2 * cores as usize),
+            demoted: BTreeSet::new(),
+        }
+    }
+
+    /// Init comes first, and each parent before its children, so that no reaped time is seen twice.
+    /// `due` is when this scan should have started.
+    pub fn scan(&mut self, due: Instant) -> io::Result<Vec<Process>> {
+        let mut found = Vec::new();
+        let mut seen = BTreeSet::from([self.init]);
+        let mut pending = VecDeque::from([self.init]);
+        let (mut tasks, mut handled) = (Vec::new(), 0);
+        for _ in 0..ORPHAN_ROUNDS {
+            while let Some(pid) = pending.pop_front() {
+                let Some((process, threads)) = inspect(pid)? else { continue };
+                found.push(process);
+                for thread in threads {
+                    let new: Vec<_> = children(pid, thread)?
+                        .into_iter()
+                        .filter(|child| seen.insert(*child))
+                        .collect();
+                    tasks.extend(new.iter().chain(Some(&thread).filter(|thread| **thread != pid)));
+                    pending.extend(new);
+                    if self.crowd.is_some_and(|crowd| tasks.len() > crowd)
+                        && due.elapsed() > STARVED_AFTER
+                    {
+                        self.demote(&tasks[handled..]);
+                        handled = tasks.len();
+                    }
+                }
+            }
+            pending.extend(
+                children(self.init, self.init)?.into_iter().filter(|child| seen.insert(*child)),
+            );
+            if pending.is_empty() {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    fn demote(&mut self, tasks: &[u32]) {
+        for task in tasks.iter().filter(|task| self.demoted.insert(**task)) {
+            if let Some(task) = Pid::from_raw(task.cast_signed()) {
+                // It may have ended.
+                let _ = setpriority_process(Some(task), LOWEST_PRIORITY);
+            }
+        }
+    }
+}
+
+fn children(pid: u32, thread: u32) -> io::Result<Vec<u32>> {
+    let list = read(format!("/proc/{pid}/task/{thread}/children"))?.unwrap_or_default();
+    Ok(list.split_whitespace().filter_map(|child| child.parse().ok()).collect())
+}
+
+fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
+    let Some(stat) = read(format!("/proc/{pid}/stat"))? else { return Ok(None) };
+    // The name before the last `)` is the tool's to choose. Fields are numbered as in proc(5).
+    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
+    let number =
+        |field: usize| fields.get(field - 3).and_then(|text| text.parse().ok()).unwrap_or(0u64);
+    let spent = |user, faults| Spent {
+        cpu: Duration::from_millis(
+            (number(user) + number(user + 1)) * 1000 / rustix::param::clock_ticks_per_second(),
+        ),
+        faults: number(faults),
+    };
+    let mut threads = vec![pid];
+    if number(20) > 1
+        && let Some(listing) = unless_gone(fs::read_dir(format!("/proc/{pid}/task")))?
+    {
+        threads =
+            listing.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    }
+    let main_has_exited = fields.first() == Some(&"Z");
+    let live = threads.iter().find(|thread| !main_has_exited || **thread != pid).unwrap_or(&pid);
+    let process = Process {
+        identity: (pid, number(22)),
+        folder: format!("/proc/{pid}/task/{live}").into(),
+        threads: number(20),
+        is_running: fields.first() == Some(&"R"),
+        own: spent(14, 10),
+        reaped: spent(16, 11),
+    };
+    Ok(Some((process, threads)))
+}

@@ -1,0 +1,172 @@
+//! PID 1 of a job: builds the root, starts the tool, reaps, and reports.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::time::TimeValLike;
+use rustix::event::PollFlags;
+use rustix::fs::{CWD, FlockOperation, Mode, fcntl_lock};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, WaitOptions, WaitStatus};
+
+use super::namespaces::{retry_under_load, write_at};
+use super::{Ports, Start, mounts, privileges, tool};
+use crate::plan::{Plan, SharedNamespaces};
+use crate::wire::{self, Channel, During, Ending, Event, Failure, Finish, Notice, Order, Step};
+use crate::{sys, workspace};
+
+pub fn main(plan: &Plan, ports: Ports, link: &Channel) -> i32 {
+    let Ports { events, start, workspace_mount } = ports;
+    let run = || {
+        if let Start::Parked { commands, stdio } = &start {
+            // The supervisor's own descriptors lead to the host.
+            let mut ports = Vec::from([link, &events, commands].map(AsFd::as_fd));
+            ports.extend(stdio.iter().chain(&workspace_mount).map(AsFd::as_fd));
+            sys::descriptors::close_all_except(&ports).during(Step::Init)?;
+        }
+        prepare(plan, link)?;
+        let proc = mounts::enter_new_root(&plan.mounts, workspace_mount, link)?;
+        let _locks = plan.locks.iter().map(lock).collect::<Result<Vec<_>, _>>()?;
+        let children = watch_children().during(Step::Init)?;
+        privileges::drop_for_init()?;
+        let tool = tool::spawn(plan, start, tool::Reports { events: &events, link, proc })?;
+        let ending = wait_for(tool.pid, &children, link).during(Step::Init)?;
+        finish(plan, ending, tool.cpu_before_exec).during(Step::Measure)
+    };
+    let event = run().map_or_else(Event::Failed, Event::Finished);
+    // The caller may be gone. Either way, the kernel ends the namespace with this process.
+    let _ = events.send(&event, &[]);
+    if let Event::Finished(_) = event {
+        let _ = link.send(&Notice::Done, &[]);
+    }
+    0
+}
+
+fn prepare(plan: &Plan, link: &Channel) -> Result<(), Failure> {
+    sys::entry::wipe_environment();
+    sys::process::reset_signal_actions().during(Step::Init)?;
+    // The supervisor writes the id maps meanwhile.
+    unshare_all_but(
+        plan.shared,
+        CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS,
+    )?;
+    link.expect::<Order>().during(Step::IdMap)?;
+    // Only now is this process sure to be in the job's cgroup, which becomes the root.
+    unshare_all_but(plan.shared, CloneFlags::CLONE_NEWCGROUP)?;
+    privileges::become_user(&plan.ids)?;
+    die_with_supervisor(link).during(Step::Init)?;
+    process::umask(Mode::empty());
+    for (file, value) in &plan.proc_settings {
+        let path = format!("/proc/{file}");
+        write_at(CWD, &path, value).during_at(Step::Init, &path)?;
+    }
+    if let Some(name) = &plan.hostname {
+        rustix::system::sethostname(name.as_encoded_bytes()).during(Step::Hostname)?;
+        rustix::system::setdomainname(b"(none)").during(Step::Hostname)?;
+    }
+    if plan.loopback {
+        sys::net::bring_loopback_up().during(Step::Loopback)?;
+    }
+    Ok(())
+}
+
+fn unshare_all_but(shared: SharedNamespaces, mut flags: CloneFlags) -> Result<(), Failure> {
+    for (is_shared, flag) in [
+        (shared.network, CloneFlags::CLONE_NEWNET),
+        (shared.ipc, CloneFlags::CLONE_NEWIPC),
+        (shared.uts, CloneFlags::CLONE_NEWUTS),
+        (shared.cgroup, CloneFlags::CLONE_NEWCGROUP),
+    ] {
+        if is_shared {
+            flags.remove(flag);
+        }
+    }
+    retry_under_load(|| unshare(flags).map_err(|errno| Errno::from_raw_os_error(errno as i32)))
+        .during(Step::Namespaces)
+}
+
+/// The supervisor has one thread, so its death is what this signal waits for. It comes after the
+/// change of user, which clears it.
+fn die_with_supervisor(link: &Channel) -> Result<(), Errno> {
+    process::set_parent_process_death_signal(Some(process::Signal::KILL))?;
+    if wire::is_ready(link, PollFlags::empty()) { Err(Errno::PIPE) } else { Ok(()) }
+}
+
+fn lock(path: &std::ffi::OsString) -> Result<std::fs::File, Failure> {
+    let file = std::fs::File::open(path).during_at(Step::Lock, path)?;
+    fcntl_lock(&file, FlockOperation::NonBlockingLockShared).during_at(Step::Lock, path)?;
+    Ok(file)
+}
+
+fn watch_children() -> nix::Result<SignalFd> {
+    let signals = SigSet::from(Signal::SIGCHLD);
+    signals.thread_set_mask()?;
+    SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)
+}
+
+/// Reaps orphans and passes on the supervisor's signals until the tool itself ends.
+fn wait_for(tool: Pid, children: &SignalFd, link: &Channel) -> std::io::Result<Ending> {
+    loop {
+        let [child, order] =
+            wire::readable([Some(children.as_fd()), Some(link.as_fd())], Duration::MAX)?;
+        if !order.is_empty()
+            && let (Order::Signal(signal), _) = link.expect()?
+        {
+            signal_everyone(signal);
+        }
+        if !child.is_empty() {
+            children.read_signal()?;
+            while let Some((pid, status)) = process::wait(WaitOptions::NOHANG)? {
+                if pid == tool {
+                    return Ok(ending(status));
+                }
+            }
+        }
+    }
+}
+
+fn ending(status: WaitStatus) -> Ending {
+    match status.exit_status() {
+        Some(code) => Ending::Exited(code),
+        None => Ending::Signaled(status.terminating_signal().unwrap_or(libc::SIGKILL)),
+    }
+}
+
+/// -1 means every process of this PID namespace but init. A fork cannot outrun it.
+fn signal_everyone(signal: i32) {
+    let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), Signal::try_from(signal).ok());
+}
+
+/// Kills and reaps what the tool left behind, so that nothing changes after the report.
+fn finish(plan: &Plan, ending: Ending, cpu_before_exec: Duration) -> std::io::Result<Finish> {
+    let mut stragglers = 0;
+    // Asking first spares the usual job a walk over all the host's processes.
+    if process::wait(WaitOptions::NOHANG).err() != Some(Errno::CHILD) {
+        signal_everyone(libc::SIGKILL);
+        loop {
+            match process::wait(WaitOptions::empty()) {
+                Ok(reaped) => {
+                    stragglers += u64::from(reaped.is_some_and(|(_, status)| status.signaled()))
+                }
+                Err(Errno::CHILD) => break,
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let cpu = Duration::from_micros(
+        (usage.user_time() + usage.system_time()).num_microseconds().unsigned_abs(),
+    );
+    Ok(Finish {
+        ending,
+        at: wire::now(),
+        cpu: cpu.saturating_sub(cpu_before_exec),
+        max_resident: usage.max_rss().unsigned_abs() * 1024,
+        stragglers,
+        scratch: workspace::tally_scratch(&plan.scratch, plan.file_size_limit())?,
+    })
+}

@@ -1,0 +1,286 @@
+//! Builds the root from the plan's mounts, and enters it.
+//!
+//! Each mount is made detached, given its flags, and only then put in place. No mount table is
+//! read, and no flag is left to a later remount.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{self, CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, OpenTreeFlags,
+};
+
+use super::new_root::{LastLink, NewRoot, PLACE};
+use crate::plan::{Access, Mount, MountKind};
+use crate::sys::mount::{Depth, set_attributes};
+use crate::wire::{Channel, During, Failure, Notice, Order, Step};
+
+const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
+const NOEXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;
+const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+const PLAIN: MountAttrFlags = NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC);
+
+struct Builder<'a> {
+    root: NewRoot,
+    workspace: Option<OwnedFd>,
+    supervisor: &'a Channel,
+    has_proc: bool,
+}
+
+/// Returns whether a procfs was mounted.
+pub fn enter_new_root(
+    mounts: &[Mount],
+    workspace: Option<OwnedFd>,
+    supervisor: &Channel,
+) -> Result<bool, Failure> {
+    let root = tmpfs(0o755, None, None, PLAIN)
+        .and_then(|(_, root)| NewRoot::attach(root))
+        .during(Step::Root)?;
+    let mut builder = Builder { root, workspace, supervisor, has_proc: false };
+    mounts.iter().try_for_each(|mount| builder.apply(mount))?;
+    builder.root.pivot().during(Step::PivotRoot)?;
+    Ok(builder.has_proc)
+}
+
+impl Builder<'_> {
+    fn apply(&mut self, mount: &Mount) -> Result<(), Failure> {
+        let path = &mount.path;
+        let detached = match &mount.kind {
+            MountKind::Directory { mode } => {
+                return self.make_folder(mount, *mode).during_at(Step::Create, path);
+            }
+            MountKind::File { mode, contents } => {
+                return self.make_file(mount, *mode, contents).during_at(Step::Create, path);
+            }
+            MountKind::Symlink { target } => {
+                return self.make_link(mount, target).during_at(Step::Create, path);
+            }
+            MountKind::Chmod { mode } => {
+                return self.chmod(mount, *mode).during_at(Step::Chmod, path);
+            }
+            MountKind::Seal => return self.seal(mount).during_at(Step::Mount, path),
+            MountKind::Blank | MountKind::Protect => {
+                return self.cover(mount).during_at(Step::Mount, path);
+            }
+            MountKind::Bind { source, access, optional } => match self.copy_from_host(source) {
+                Err(error) if *optional && error.kind() == io::ErrorKind::NotFound => return Ok(()),
+                copy => restrict(copy.during_at(Step::Source, source)?, flags(*access)),
+            },
+            MountKind::BindData { mode, contents, access } => restrict(
+                self.lone_file(*mode, contents).during_at(Step::Create, path)?,
+                flags(*access),
+            ),
+            // The supervisor stood in the folder when it made this namespace, so no path is involved.
+            MountKind::Workspace => self
+                .workspace
+                .take()
+                .map_or_else(|| mount::open_tree(CWD, "", COPY | OpenTreeFlags::AT_EMPTY_PATH), Ok)
+                .and_then(|workspace| restrict(workspace, PLAIN | NOEXEC)),
+            MountKind::Tmpfs { mode, bytes, inodes, executable } => {
+                tmpfs(*mode, *bytes, *inodes, if *executable { PLAIN } else { PLAIN | NOEXEC })
+                    .map(|(_, mount)| mount)
+            }
+            MountKind::Proc { writable, optional } => {
+                let flags = if *writable { PLAIN | NOEXEC } else { PLAIN | NOEXEC | READ_ONLY };
+                // `invisible` would exempt group 0. With this, init is not even listed.
+                match fresh("proc", &[("hidepid", "ptraceable".into())], flags) {
+                    // The host's is partly masked, and is never bound instead.
+                    Err(Errno::PERM | Errno::ACCESS) if *optional => return Ok(()),
+                    made => {
+                        self.has_proc = true;
+                        Ok(made.during_at(Step::Proc, path)?.1)
+                    }
+                }
+            }
+            MountKind::Devpts => {
+                let options = [("ptmxmode", "0666".into()), ("mode", "620".into())];
+                fresh("devpts", &options, NOSUID | NOEXEC).map(|(_, mount)| mount)
+            }
+            MountKind::Mqueue => fresh("mqueue", &[], PLAIN | NOEXEC).map(|(_, mount)| mount),
+        };
+        detached.and_then(|detached| self.place(mount, detached)).during_at(Step::Mount, path)
+    }
+
+    /// Copies a host path and the mounts below it. Init is no longer root, so where the way is
+    /// closed to the tool's user, the supervisor opens it.
+    fn copy_from_host(&self, source: &OsStr) -> io::Result<OwnedFd> {
+        let flags = COPY | OpenTreeFlags::AT_RECURSIVE;
+        match mount::open_tree(CWD, source, flags) {
+            Err(Errno::ACCESS) => {}
+            copy => return Ok(copy?),
+        }
+        let host_root = fs::open("/", PLACE, Mode::empty())?;
+        self.supervisor.send(&Notice::Open(source.into()), &[host_root.as_fd()])?;
+        match self.supervisor.expect()? {
+            (Order::Opened(Ok(())), fds) if fds.len() == 1 => {
+                Ok(mount::open_tree(&fds[0], "", flags | OpenTreeFlags::AT_EMPTY_PATH)?)
+            }
+            (Order::Opened(Err(errno)), _) => Err(io::Error::from_raw_os_error(errno)),
+            _ => Err(Errno::CANCELED.into()),
+        }
+    }
+
+    fn place(&mut self, mount: &Mount, detached: OwnedFd) -> Result<(), Errno> {
+        let name =
+            self.root.resolve(mount.path.as_ref(), Some(mount.parent_mode), LastLink::Follow)?;
+        if let Some(name) = &name {
+            let made = match FileType::from_raw_mode(fs::fstat(&detached)?.st_mode) {
+                FileType::Directory => {
+                    fs::mkdirat(self.root.folder(), name, Mode::from_raw_mode(0o755))
+                }
+                _ => fs::mknodat(
+                    self.root.folder(),
+                    name,
+                    FileType::RegularFile,
+                    Mode::from_raw_mode(0o444),
+                    0,
+                ),
+            };
+            made.or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
+        }
+        self.root.mount(detached, name.as_deref())
+    }
+
+    /// The last component of a path to create, with [`NewRoot::folder`] at its parent.
+    fn new_name(&mut self, mount: &Mount, last: LastLink) -> Result<std::ffi::OsString, Errno> {
+        Ok(self
+            .root
+            .resolve(mount.path.as_ref(), Some(mount.parent_mode), last)?
+            .unwrap_or(".".into()))
+    }
+
+    fn open_existing(
+        &mut self,
+        mount: &Mount,
+    ) -> Result<(Option<std::ffi::OsString>, OwnedFd), Errno> {
+        let name = self.root.resolve(mount.path.as_ref(), None, LastLink::Follow)?;
+        let place = fs::openat(
+            self.root.folder(),
+            name.as_deref().unwrap_or(".".as_ref()),
+            PLACE,
+            Mode::empty(),
+        )?;
+        Ok((name, place))
+    }
+
+    fn make_folder(&mut self, mount: &Mount, mode: u32) -> Result<(), Errno> {
+        let name = self.new_name(mount, LastLink::Follow)?;
+        match fs::mkdirat(self.root.folder(), &name, Mode::from_raw_mode(mode)) {
+            Err(Errno::EXIST) => {
+                fs::openat(self.root.folder(), &name, PLACE | OFlags::DIRECTORY, Mode::empty())
+                    .map(drop)
+            }
+            made => made,
+        }
+    }
+
+    fn make_file(&mut self, mount: &Mount, mode: u32, contents: &[u8]) -> io::Result<()> {
+        let name = self.new_name(mount, LastLink::Follow)?;
+        write_file(self.root.folder(), &name, mode, contents)
+    }
+
+    fn make_link(&mut self, mount: &Mount, target: &OsStr) -> Result<(), Errno> {
+        let name = self.new_name(mount, LastLink::Keep)?;
+        let folder = self.root.folder();
+        let is_there = || {
+            fs::readlinkat(folder, &name, Vec::new())
+                .is_ok_and(|old| old.as_bytes() == target.as_encoded_bytes())
+        };
+        fs::symlinkat(target, folder, &name)
+            .or_else(|errno| if is_there() { Ok(()) } else { Err(errno) })
+    }
+
+    fn chmod(&mut self, mount: &Mount, mode: u32) -> Result<(), Errno> {
+        let (_, place) = self.open_existing(mount)?;
+        crate::workspace::chmod_opened(place.as_fd(), mode)
+    }
+
+    fn seal(&mut self, mount: &Mount) -> Result<(), Errno> {
+        let (_, place) = self.open_existing(mount)?;
+        set_attributes(place.as_fd(), Depth::One, READ_ONLY, MountPropagationFlags::empty())
+    }
+
+    /// Mounts `/dev/null`, or the path itself, read-only over a path that may not exist.
+    fn cover(&mut self, mount: &Mount) -> Result<(), Errno> {
+        let (name, place) = match self.open_existing(mount) {
+            Err(Errno::NOENT) => return Ok(()),
+            // What init cannot reach, the tool cannot either.
+            Err(Errno::ACCESS) => return Ok(()),
+            found => found?,
+        };
+        let cover = match mount.kind {
+            MountKind::Blank => {
+                restrict(mount::open_tree(CWD, "/dev/null", COPY)?, flags(Access::Device))
+            }
+            _ => {
+                let how = COPY | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE;
+                restrict(mount::open_tree(&place, "", how)?, flags(Access::ReadOnly))
+            }
+        };
+        self.root.mount(cover?, name.as_deref())
+    }
+
+    /// A mount of one new file, whose tmpfs is attached only long enough to be copied from.
+    fn lone_file(&self, mode: u32, contents: &[u8]) -> io::Result<OwnedFd> {
+        let (_, holder) = tmpfs(0o700, None, None, PLAIN)?;
+        write_file(holder.as_fd(), "data".as_ref(), mode, contents)?;
+        mount::move_mount(&holder, "", CWD, "/", mount::MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        let file = mount::open_tree(&holder, "data", COPY)?;
+        mount::unmount("/", mount::UnmountFlags::DETACH)?;
+        Ok(file)
+    }
+}
+
+fn write_file(folder: BorrowedFd<'_>, name: &OsStr, mode: u32, contents: &[u8]) -> io::Result<()> {
+    let how = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    File::from(fs::openat(folder, name, how, Mode::from_raw_mode(mode))?).write_all(contents)
+}
+
+fn flags(access: Access) -> MountAttrFlags {
+    match access {
+        Access::ReadOnly => PLAIN | READ_ONLY,
+        Access::Writable => PLAIN,
+        Access::Device => NOSUID | NOEXEC | READ_ONLY,
+        Access::WritableWithDevices => NOSUID,
+    }
+}
+
+/// Adds `flags` to a copied tree. It becomes private, or a later mount of the host's would
+/// appear in it without them.
+fn restrict(tree: OwnedFd, flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
+    set_attributes(tree.as_fd(), Depth::Recursive, flags, MountPropagationFlags::PRIVATE)
+        .map(|()| tree)
+}
+
+/// A new tmpfs: the handle that can resize it, and its detached mount.
+pub fn tmpfs(
+    mode: u32,
+    bytes: Option<u64>,
+    inodes: Option<u64>,
+    flags: MountAttrFlags,
+) -> Result<(OwnedFd, OwnedFd), Errno> {
+    let mut options = vec![("mode", format!("{mode:o}"))];
+    options.extend(bytes.map(|bytes| ("size", bytes.to_string())));
+    options.extend(inodes.map(|inodes| ("nr_inodes", inodes.to_string())));
+    fresh("tmpfs", &options, flags)
+}
+
+fn fresh(
+    kind: &str,
+    options: &[(&str, String)],
+    flags: MountAttrFlags,
+) -> Result<(OwnedFd, OwnedFd), Errno> {
+    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    mount::fsconfig_set_string(&context, "source", kind)?;
+    options
+        .iter()
+        .try_for_each(|(key, value)| mount::fsconfig_set_string(&context, *key, value))?;
+    mount::fsconfig_create(&context)?;
+    let detached = mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
+    Ok((context, detached))
+}

@@ -1,0 +1,31 @@
+//! The public API: a [`Sandbox`] makes [`Job`]s, which run [`Command`]s.
+
+mod builder;
+mod cell;
+mod child;
+mod command;
+mod engine;
+mod inlet;
+#[allow(clippy::module_inception, reason = "the folder and its central type share a name")]
+mod job;
+mod outcome;
+mod outlet;
+mod pool;
+mod queue;
+mod running;
+mod sandbox;
+mod stdio;
+mod verdict;
+
+pub use builder::SandboxBuilder;
+pub use child::Child;
+pub use command::Command;
+pub use job::{Job, Stopper};
+pub use outcome::{Budgets, Outcome, Protections, Status, Usage};
+pub use sandbox::Sandbox;
+pub use stdio::Stdio;
+#[cfg(feature = "tokio")]
+pub(crate) use {
+    job::State,
+    running::{Progress, Running},
+};

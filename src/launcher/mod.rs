@@ -1,0 +1,144 @@
+//! The launcher: a small process with one thread, from which every job is started.
+//!
+//! ```text
+//! service ── launcher ── supervisor ──┬── init ── tool
+//!                       (one per job) │  (in the namespaces)
+//! ```
+//!
+//! A fork of the service would be slow, and would put its heap and sockets next to the tool.
+
+mod credentials;
+mod executable;
+mod notifications;
+mod process;
+mod supervisor;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
+
+pub use credentials::Credentials;
+pub use executable::{MARKER, PROBE_ROLE};
+pub use process::take_over_if_marked;
+
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::jail::namespaces::{reap, retry_under_load};
+use crate::wire::{self, Channel, Request};
+use crate::{lock, sys};
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Who starts the jobs.
+#[derive(Debug, Clone, Default)]
+pub enum Origin {
+    /// A fresh copy of the running program, which the library's constructor takes over.
+    #[default]
+    OwnExecutable,
+    /// `pdfx-exec`, at this path.
+    Helper(PathBuf),
+    /// The running process, which must be small and hold nothing that a job must not be near.
+    ThisProcess,
+}
+
+#[derive(Debug)]
+pub enum Launcher {
+    Separate { channel: Channel, pidfd: OwnedFd },
+    ThisProcess { own_pidfd: OwnedFd, supervisors: Mutex<Vec<OwnedFd>> },
+}
+
+impl Launcher {
+    pub fn start(origin: &Origin) -> Result<Self> {
+        let kind = ErrorKind::Launcher;
+        if let Origin::ThisProcess = origin {
+            let own_pidfd = pidfd(getpid()).cannot(kind, "open a pidfd")?;
+            return Ok(Self::ThisProcess { own_pidfd, supervisors: Mutex::default() });
+        }
+        let (channel, launchers_end) = Channel::pair().cannot(kind, "connect to the launcher")?;
+        let mut command = executable::command(origin, launchers_end)?;
+        let program = PathBuf::from(command.get_program());
+        let child = command.spawn().cannot_at(kind, "start the launcher", &program)?;
+        drop(command);
+        let pidfd =
+            pidfd(Pid::from_child(&child)).cannot_at(kind, "watch the launcher", &program)?;
+        let greeting = greet(&channel);
+        if greeting.as_ref().is_ok_and(|version| *version == process::version()) {
+            return Ok(Self::Separate { channel, pidfd });
+        }
+        let _ = pidfd_send_signal(&pidfd, Signal::KILL);
+        reap(pidfd.as_fd());
+        let problem = match greeting {
+            Ok(version) => {
+                format!("is version {version:?}, and this library is {:?}", process::version())
+            }
+            Err(error) => format!("did not answer as one ({error})"),
+        };
+        Err(Error::new(kind, format!("the launcher {program:?} {problem}"))
+            .with_hint("give SandboxBuilder::helper the path of a pdfx-exec that was built from the same release"))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        match self {
+            Self::Separate { pidfd, .. } => !wire::is_ready(pidfd, PollFlags::IN),
+            Self::ThisProcess { .. } => true,
+        }
+    }
+
+    /// Has a new supervisor take `request`.
+    pub fn submit(&self, request: Request, fds: Vec<OwnedFd>) -> io::Result<()> {
+        match self {
+            Self::Separate { channel, .. } => {
+                channel.send(&request, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+            }
+            Self::ThisProcess { own_pidfd, supervisors } => {
+                let mut work = Some((request, fds));
+                let supervisor = retry_under_load(|| {
+                    sys::process::fork(|| {
+                        let Some((request, fds)) = work.take() else { return 1 };
+                        let keep: Vec<BorrowedFd<'_>> =
+                            fds.iter().chain([own_pidfd]).map(AsFd::as_fd).collect();
+                        let ready = process::detach(&keep);
+                        supervisor::serve(request, fds, own_pidfd.as_fd(), ready)
+                    })
+                })?;
+                // It is gone already only if `SIGCHLD` is ignored, and then needs no reaping.
+                lock(supervisors).extend(pidfd(supervisor).ok());
+                Ok(())
+            }
+        }
+    }
+}
+
+fn pidfd(pid: Pid) -> Result<OwnedFd, Errno> {
+    pidfd_open(pid, PidfdFlags::empty())
+}
+
+/// Shows the launcher where to follow our privileges, and returns its version.
+fn greet(channel: &Channel) -> io::Result<String> {
+    let status = std::fs::File::open("/proc/self/status")?;
+    channel.send(&true, &[status.as_fd()])?;
+    if wire::wait_for(channel, PollFlags::IN, GREETING_TIMEOUT).is_empty() {
+        return Err(Errno::TIMEDOUT.into());
+    }
+    Ok(channel.expect()?.0)
+}
+
+impl Drop for Launcher {
+    /// Each job holds its launcher, so all have been told to end. Reaping leaves no zombie.
+    fn drop(&mut self) {
+        match self {
+            Self::Separate { channel, pidfd } => {
+                channel.hang_up();
+                reap(pidfd.as_fd());
+            }
+            Self::ThisProcess { supervisors, .. } => {
+                lock(supervisors).iter().for_each(|pidfd| reap(pidfd.as_fd()))
+            }
+        }
+    }
+}

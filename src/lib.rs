@@ -1,0 +1,84 @@
+//! A Linux sandbox for running document tools on files that strangers upload.
+//!
+//! Assume that the file takes over the tool. The tool then reaches nothing but its own job folder:
+//! no application source, secrets, other jobs or network, and no more time, memory or disk than its
+//! budget. No code path runs a tool unsandboxed.
+//!
+//! ```
+//! use std::time::Duration;
+//! use pdfx_sandbox::Sandbox;
+//!
+//! # let bytes = b"%PDF-1.4";
+//! let sandbox = Sandbox::builder().timeout(Duration::from_secs(30)).build()?;
+//! let mut job = sandbox.job()?;
+//! let input = job.add_input("upload.pdf", &bytes)?;
+//! // Any tool goes here, such as pdftotext.
+//! let outcome = job.command("cp").arg(&input).arg("out.txt").run()?;
+//! outcome.ensure_success()?;
+//! let text = job.read_output("out.txt")?;
+//! job.cleanup()?;
+//! # assert_eq!(text, bytes);
+//! # Ok::<(), pdfx_sandbox::Error>(())
+//! ```
+//!
+//! An [`Error`] means that the sandbox failed. Whatever the tool did is an [`Outcome`].
+//!
+//! Building a [`Sandbox`] starts a small launcher, by running this program's own executable again.
+//! A constructor in this crate takes that process over before `main`, so there is nothing to
+//! install or call. From a `cdylib`, use [`SandboxBuilder::helper`].
+
+#![warn(missing_docs)]
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!(
+    "pdfx-sandbox runs only on Linux, on x86_64 or aarch64: it is built on Linux namespaces"
+);
+
+#[cfg(target_os = "linux")]
+mod budget;
+#[cfg(target_os = "linux")]
+mod error;
+#[cfg(target_os = "linux")]
+mod explain;
+#[cfg(target_os = "linux")]
+mod host;
+#[cfg(target_os = "linux")]
+mod jail;
+#[cfg(target_os = "linux")]
+mod job;
+#[cfg(target_os = "linux")]
+mod launcher;
+#[cfg(target_os = "linux")]
+mod plan;
+#[cfg(target_os = "linux")]
+mod policy;
+#[cfg(target_os = "linux")]
+mod sys;
+#[cfg(target_os = "linux")]
+mod wire;
+#[cfg(target_os = "linux")]
+mod workspace;
+
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub mod internal;
+#[cfg(all(target_os = "linux", feature = "tokio"))]
+pub mod tokio;
+
+#[cfg(target_os = "linux")]
+pub use self::{
+    error::{Error, ErrorKind, Result},
+    explain::{Explanation, Finding},
+    host::{Check, HostReport},
+    job::{Budgets, Child, Command, Job, Outcome, Protections, Sandbox, SandboxBuilder},
+    job::{Status, Stdio, Stopper, Usage},
+    policy::{BudgetMode, LandlockMode, Limit, Policy, ProcMode, User, View},
+    wire::Step,
+    workspace::{Delivered, Delivery, OutputFile, Replace, Wanted},
+};
+
+/// No lock here guards a state that a panic could leave half changed.
+#[cfg(target_os = "linux")]
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

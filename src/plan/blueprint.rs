@@ -1,0 +1,274 @@
+//! A policy applied to this host: all of a plan that does not depend on the program.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rustix::process::{Resource as Inherited, getrlimit};
+use syscalls::Sysno;
+
+use super::landlock::{self, ABI_WITH_SCOPES, ABI_WITH_SOCKET_FILES, Grant};
+use super::syscalls::{Rule, Sockets};
+use super::view::{FileView, if_present};
+use super::{
+    Environment, Filter, IdMap, Plan, Program, Resource, Rlimit, SCRATCH, SharedNamespaces, WORK,
+};
+use super::{filter, home, mounts, program};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::lock;
+use crate::policy::{LandlockMode, Limits, Policy, View};
+
+/// How far above the process budget the kernel's own limit is, so that a crossing can be seen.
+const PROCESS_SLACK: u64 = 16;
+
+/// A program's path, the identity of its file, and the job's `LD_LIBRARY_PATH`.
+type ProgramKey = (OsString, [i64; 3], OsString);
+
+#[derive(Debug)]
+pub struct Blueprint {
+    pub policy: Policy,
+    pub limits: Limits,
+    pub environment: Environment,
+    /// It lacks the host's mounts, which a program may add to.
+    base: Plan,
+    view: FileView,
+    programs: Mutex<BTreeMap<ProgramKey, Arc<Program>>>,
+}
+
+impl Blueprint {
+    /// `store` is the real path of the folder that holds private workspaces.
+    pub fn new(policy: Policy, store: Option<&Path>) -> Result<Self> {
+        policy.validate()?;
+        let mut workspaces = Vec::from_iter(store.map(PathBuf::from));
+        if let Some(folder) = &policy.workspace {
+            workspaces.push(folder.canonicalize().cannot_at(
+                ErrorKind::Workspace,
+                "open the workspace",
+                folder,
+            )?);
+        }
+        let ids = IdMap::choose(&policy)?;
+        let abi = landlock_abi(&policy)?;
+        let limits = within_inherited(policy.limits());
+        let mut own_mounts = mounts::own(&policy, &ids);
+        if let Some(template) = &policy.home_template {
+            own_mounts.extend(home::read_template(template)?);
+        }
+        let table = syscall_table(&policy, abi)?;
+        let base = Plan {
+            ids,
+            shared: SharedNamespaces { network: policy.network, ..SharedNamespaces::default() },
+            hostname: Some("sandbox".into()),
+            // The host's OOM killer takes the job first, and no core dump holds the document.
+            proc_settings: [("self/oom_score_adj", "1000"), ("self/coredump_filter", "0")]
+                .map(|(file, value)| (file.into(), value.into()))
+                .into(),
+            mounts: own_mounts,
+            scratch: SCRATCH.map(Into::into).into(),
+            directories: vec![WORK.into()],
+            new_session: true,
+            umask: 0o022,
+            rlimits: rlimits(&limits),
+            landlock: abi.map(|abi| landlock::Rules { abi, grants: grants(policy.view) }),
+            filters: Vec::from_iter(
+                table.map(|table| filter::compile(&table)).transpose().map_err(uncompilable)?,
+            ),
+            ..Plan::default()
+        };
+        Ok(Self {
+            view: mounts::view(&policy, &workspaces, abi >= Some(ABI_WITH_SOCKET_FILES))?,
+            environment: Environment::from_entries(&policy.env)?,
+            policy,
+            limits,
+            base,
+            programs: Mutex::default(),
+        })
+    }
+
+    pub fn ids(&self) -> IdMap {
+        self.base.ids
+    }
+
+    pub fn landlock_abi(&self) -> Option<u8> {
+        self.base.landlock.as_ref().map(|rules| rules.abi)
+    }
+
+    pub fn program(&self, name: &OsStr, environment: &Environment) -> Result<Arc<Program>> {
+        let (path, file) = program::locate(name)?;
+        let library_path = environment.get("LD_LIBRARY_PATH").unwrap_or_default();
+        let key = (
+            path.clone().into(),
+            [file.ino().cast_signed(), file.ctime(), file.ctime_nsec()],
+            library_path.into(),
+        );
+        if let Some(known) = lock(&self.programs).get(&key) {
+            return Ok(known.clone());
+        }
+        let program =
+            Arc::new(program::resolve(&self.view, self.policy.view, &path, library_path)?);
+        lock(&self.programs).insert(key, program.clone());
+        Ok(program)
+    }
+
+    /// Whether a sandbox that was built for no program in particular can run this one.
+    pub fn suits_any_sandbox(&self, program: &Program) -> bool {
+        program.extra.is_empty() && self.policy.view == View::System
+    }
+
+    fn view_for(&self, program: &Program) -> FileView {
+        let mut view = self.view.clone();
+        view.extend(program.extra.iter().cloned());
+        view
+    }
+
+    pub fn plan(&self, program: &Program) -> Plan {
+        let mut plan = self.base.clone();
+        plan.mounts.extend(match program.extra[..] {
+            [] => mounts::from_host(&self.view),
+            _ => mounts::from_host(&self.view_for(program)),
+        });
+        if let (Some(rules), View::Minimal) = (&mut plan.landlock, self.policy.view) {
+            rules
+                .grants
+                .extend(program.executables.iter().map(|path| (path.into(), Grant::Execute)));
+        }
+        plan
+    }
+
+    /// The filter for `explain`, which reports what the real one would refuse.
+    pub fn traced_filter(&self) -> Result<Filter> {
+        let table = syscall_table(&self.policy, self.landlock_abi())?.ok_or_else(|| {
+            Error::new(ErrorKind::InvalidPolicy, "explain needs seccomp to be on")
+        })?;
+        filter::compile_traced(table).map_err(uncompilable)
+    }
+
+    /// Whether a real path is one that the view hides on purpose, or lies below one.
+    pub fn hides(&self, real: &Path) -> bool {
+        real.ancestors().any(|path| self.view.hides(path))
+    }
+
+    /// Those of `paths` that exist on the host and that `program` could not reach, each with
+    /// its real path. One that leads to something visible counts only if it was `listed`.
+    pub fn unreachable<'a>(
+        &self,
+        program: &Program,
+        paths: impl Iterator<Item = (&'a Path, bool)>,
+    ) -> Vec<(PathBuf, PathBuf)> {
+        let view = self.view_for(program);
+        let is_own = |path: &Path| {
+            self.base
+                .mounts
+                .iter()
+                .any(|own| path.starts_with(&own.path) || Path::new(&own.path).starts_with(path))
+        };
+        paths
+            .filter_map(|(path, listed)| {
+                let route = if_present(view.route(path)).ok()??;
+                let is_skeleton = view.leads_through(&route.real) && !listed;
+                let is_reachable = view.missing(&route).is_empty() && !view.hides(&route.real);
+                let has_detour = path.iter().any(|part| part == "..");
+                let asked = if has_detour { route.real.clone() } else { path.into() };
+                (!is_own(path) && !is_skeleton && !is_reachable).then_some((asked, route.real))
+            })
+            .collect()
+    }
+}
+
+fn uncompilable(error: seccompiler::BackendError) -> Error {
+    Error::new(ErrorKind::SeccompUnavailable, format!("cannot compile the seccomp filter: {error}"))
+}
+
+fn landlock_abi(policy: &Policy) -> Result<Option<u8>> {
+    if policy.landlock == LandlockMode::Off {
+        return Ok(None);
+    }
+    match landlock::enforced_abi().cannot(ErrorKind::LandlockUnavailable, "probe Landlock")? {
+        None if policy.landlock == LandlockMode::Require => Err(Error::new(
+            ErrorKind::LandlockUnavailable,
+            "Landlock is required, and this kernel does not enforce ABI 2 or later",
+        )
+        .with_hint(
+            "use Linux 5.19 or later with `landlock` in its `lsm=` list, or pass --landlock auto",
+        )),
+        abi => Ok(abi),
+    }
+}
+
+fn grants(view: View) -> Vec<(OsString, Grant)> {
+    let mut grants = vec![("/", Grant::Read), (WORK, Grant::Modify)];
+    grants.extend(SCRATCH.map(|path| (path, Grant::Modify)));
+    // Not `/dev/zero`: a writable shared mapping of it is memory that the watchdog cannot size.
+    grants.extend(
+        ["/dev/null", "/dev/full", "/dev/random", "/dev/urandom"]
+            .map(|path| (path, Grant::WriteDevice)),
+    );
+    if view == View::System {
+        // All that the tool can write is mounted `noexec`.
+        grants.push(("/", Grant::Execute));
+    }
+    grants.into_iter().map(|(path, grant)| (path.into(), grant)).collect()
+}
+
+fn syscall_table(policy: &Policy, abi: Option<u8>) -> Result<Option<Vec<Rule>>> {
+    let also_allowed: Vec<Sysno> =
+        policy.allow_syscall.iter().map(|name| syscall(name)).collect::<Result<_>>()?;
+    let sockets = match policy.network {
+        false => Sockets::Local,
+        true if abi >= Some(ABI_WITH_SCOPES) => Sockets::LocalAndInternet,
+        true => Sockets::Internet,
+    };
+    let opens_sockets = [Sysno::socket, Sysno::socketpair, Sysno::io_uring_setup];
+    if sockets == Sockets::Internet
+        && (!policy.seccomp || also_allowed.iter().any(|call| opens_sockets.contains(call)))
+    {
+        return Err(Error::new(ErrorKind::InvalidPolicy, "with the network on, nothing would keep the tool from the host's abstract Unix sockets")
+            .with_hint("that takes Landlock ABI 6 (Linux 6.12), or seccomp with its rules for socket and socketpair"));
+    }
+    Ok(policy.seccomp.then(|| filter::table(sockets, &also_allowed)))
+}
+
+fn syscall(name: &str) -> Result<Sysno> {
+    name.trim().to_ascii_lowercase().parse().map_err(|()| {
+        let nearest = Sysno::iter().min_by_key(|known| strsim::levenshtein(name, known.name()));
+        Error::new(
+            ErrorKind::InvalidPolicy,
+            format!("{name:?} is not a syscall of this architecture"),
+        )
+        .with_hint(format!("the nearest name is {}", nearest.map_or("", |known| known.name())))
+    })
+}
+
+/// A lower hard limit that the caller inherited is what really binds, so it becomes the budget.
+fn within_inherited(mut limits: Limits) -> Limits {
+    if let Some(hard) = getrlimit(Inherited::Fsize).maximum {
+        limits.file_size = limits.file_size.min(hard.saturating_sub(1));
+    }
+    limits
+}
+
+/// The kernel's backstops. Each lies above its budget, so that a crossing can be seen.
+fn rlimits(limits: &Limits) -> Vec<Rlimit> {
+    // The kernel reads these as signed, and multiplies seconds into nanoseconds.
+    let or_unlimited = |value: u64, most: u64| if value < most { value } else { u64::MAX };
+    [
+        (
+            Resource::CpuSeconds,
+            or_unlimited(limits.cpu_time.as_secs().saturating_add(2), u32::MAX.into()),
+        ),
+        (Resource::FileSize, or_unlimited(limits.file_size.saturating_add(1), 1 << 63)),
+        (Resource::OpenFiles, limits.open_files),
+        (
+            Resource::Processes,
+            or_unlimited(limits.processes.saturating_add(PROCESS_SLACK), u32::MAX.into()),
+        ),
+        // 0 is ignored when `core_pattern` is a pipe. Exactly 1 is not.
+        (Resource::Core, 1),
+        (Resource::Nice, 0),
+        (Resource::RealTimePriority, 0),
+    ]
+    .map(|(resource, value)| Rlimit { resource, value })
+    .into()
+}

@@ -1,0 +1,58 @@
+//! What Landlock this kernel really enforces, and the rules to give it.
+
+use std::ffi::OsString;
+
+use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
+use landlock::{RulesetCreated, RulesetError, Scope};
+use serde::{Deserialize, Serialize};
+
+/// ABI 1 refuses every rename across folders, which breaks real tools.
+const OLDEST_USABLE_ABI: u8 = 2;
+const NEWEST_KNOWN_ABI: u8 = ABI::V10 as u8;
+/// From here on, abstract Unix sockets and signals outside the job are out of reach.
+pub const ABI_WITH_SCOPES: u8 = 6;
+/// From here on, a socket file can be connected to only where a rule says so.
+pub const ABI_WITH_SOCKET_FILES: u8 = 9;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rules {
+    pub abi: u8,
+    /// Paths inside the sandbox. A rule covers all that is below it.
+    pub grants: Vec<(OsString, Grant)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Grant {
+    Read,
+    Execute,
+    WriteDevice,
+    /// All but executing, and making devices.
+    Modify,
+}
+
+/// An empty ruleset that denies all that `abi` can deny, or an error if the kernel would deny less.
+pub fn ruleset(abi: u8) -> Result<RulesetCreated, RulesetError> {
+    let known = ABI::from(i32::from(abi));
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(known))?;
+    if abi >= ABI_WITH_SCOPES {
+        ruleset = ruleset.scope(Scope::from_all(known))?;
+    }
+    ruleset.create()
+}
+
+/// The newest ABI whose rights the kernel accepts. Some kernels claim more than that.
+pub fn enforced_abi() -> Result<Option<u8>, std::io::Error> {
+    for abi in (OLDEST_USABLE_ABI..=NEWEST_KNOWN_ABI).rev() {
+        match ruleset(abi).map_err(|error| *landlock::Errno::from(error)) {
+            Ok(_) => return Ok(Some(abi)),
+            // Running short of descriptors must not read as a kernel without Landlock.
+            Err(errno) if crate::error::is_shortage(errno) => {
+                return Err(std::io::Error::from_raw_os_error(errno));
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,177 @@
+//! From a policy to its view, and from a view to the ordered mounts of a job.
+
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use super::system_view::{BLANK_IN_PROC, DEVICES, HIDDEN, HIDDEN_IN_JAVA_SETTINGS, NETWORK};
+use super::system_view::{ROOT_ONLY_IN_PROC, SETTINGS, SOFTWARE, STATE};
+use super::view::{Entry, FileView, Route, if_present, inside};
+use super::{Access, HOME, IdMap, Mount, MountKind, SCRATCH, WORK};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::policy::{Policy, ProcMode, View};
+
+/// A tmpfs is this much larger than its budget, so that a crossing can be seen.
+pub const TMPFS_SLACK: u64 = 1 << 20;
+/// What the kernel spends on one tmpfs entry, at most.
+pub const TMPFS_INODE_BYTES: u64 = 1024;
+
+/// `workspaces` are the real paths of the folders that hold jobs.
+pub fn view(
+    policy: &Policy,
+    workspaces: &[PathBuf],
+    sockets_are_guarded: bool,
+) -> Result<FileView> {
+    let mut view = FileView::default();
+    workspaces.iter().for_each(|folder| view.distrust(folder.clone()));
+    show_tables(&mut view, policy).cannot(ErrorKind::Setup, "read the host's system folders")?;
+
+    let mut hidden = Vec::new();
+    for path in &policy.hide {
+        let route =
+            if_present(view.route(path)).cannot_at(ErrorKind::InvalidPolicy, "hide", path)?;
+        hidden.extend(route);
+    }
+    hidden.iter().for_each(|route| view.hide(&route.real, route.is_folder));
+    for path in &policy.ro {
+        let route = added_route(&view, path)?;
+        view.show(&route);
+        if !sockets_are_guarded {
+            hide_sockets(&mut view, &route).cannot_at(ErrorKind::InvalidPolicy, "search", path)?;
+        }
+    }
+    // Again, because `--hide` wins over `--ro` on the same path.
+    view.extend(
+        hidden.into_iter().map(|route| (route.real, Entry::Hidden { folder: route.is_folder })),
+    );
+    workspaces.iter().for_each(|folder| view.hide(folder, true));
+    Ok(view)
+}
+
+fn show_tables(view: &mut FileView, policy: &Policy) -> io::Result<()> {
+    let mut listed: Vec<&str> = Vec::new();
+    if policy.view == View::System {
+        listed.extend(SOFTWARE.iter().chain(STATE));
+        for route in view.matching(Path::new("/etc"), SETTINGS)? {
+            view.show(&route);
+            if route.real.as_os_str().as_encoded_bytes().starts_with(b"/etc/java-") {
+                let secrets = if_present(view.route_from(route, HIDDEN_IN_JAVA_SETTINGS.as_ref()))?;
+                secrets.inspect(|route| view.hide(&route.real, route.is_folder));
+            }
+        }
+    }
+    if policy.network {
+        listed.extend(NETWORK);
+    }
+    for path in listed {
+        if_present(view.route(path.as_ref()))?.inspect(|route| view.show(route));
+    }
+    for path in HIDDEN.iter().map(Path::new).filter(|path| path.exists()) {
+        if_present(view.route(path))?.inspect(|route| view.hide(&route.real, route.is_folder));
+    }
+    Ok(())
+}
+
+fn added_route(view: &FileView, path: &Path) -> Result<Route> {
+    let refuse =
+        |why: &str| Error::new(ErrorKind::InvalidPolicy, format!("cannot show {path:?}: {why}"));
+    if path.as_os_str().is_empty() {
+        return Err(refuse("the path is empty"));
+    }
+    let route = match view.route(path) {
+        Err(error) if error.raw_os_error() == Some(libc::EXDEV) => {
+            return Err(refuse("it is in a workspace, which the tool can change"));
+        }
+        other => other.cannot_at(ErrorKind::InvalidPolicy, "show", path)?,
+    };
+    if path.starts_with(WORK) {
+        return Err(refuse("inside, /work is the job's own folder").with_hint(
+            "pass it with --input, or make a symlink to it outside /work and give that to --ro",
+        ));
+    }
+    let own =
+        ["/", "/dev", HOME].into_iter().chain(SCRATCH).any(|own| route.real == Path::new(own));
+    if own || route.real.starts_with("/proc") {
+        return Err(refuse("the job has its own")
+            .with_hint("name the folders or files below it that the tool needs"));
+    }
+    Ok(route)
+}
+
+/// A read-only mount does not stop `connect`, so where Landlock cannot either, sockets are covered.
+fn hide_sockets(view: &mut FileView, route: &Route) -> io::Result<()> {
+    let mut pending = vec![(route.real.clone(), route.real.metadata()?.file_type())];
+    while let Some((path, kind)) = pending.pop() {
+        if kind.is_socket() {
+            view.hide(&path, false);
+        } else if kind.is_dir() && !view.hides(&path) {
+            for entry in if_present(path.read_dir())?.into_iter().flatten() {
+                let entry = entry?;
+                pending.extend(if_present(entry.file_type())?.map(|kind| (entry.path(), kind)));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The parts of the root that are made for the job.
+pub fn own(policy: &Policy, ids: &IdMap) -> Vec<Mount> {
+    let (uid, gid) = (ids.uid.inside, ids.gid.inside);
+    let text = |path, text: String| {
+        Mount::new(path, MountKind::File { mode: 0o644, contents: text.into() })
+    };
+    let mut mounts = vec![
+        Mount::new(WORK, MountKind::Workspace),
+        text("/etc/passwd", format!("sandbox:x:{uid}:{gid}::{HOME}:/bin/sh\n")),
+        text("/etc/group", format!("sandbox:x:{gid}:\n")),
+    ];
+    mounts.extend(DEVICES.iter().map(|path| {
+        Mount::new(
+            path,
+            MountKind::Bind { source: path.into(), access: Access::Device, optional: false },
+        )
+    }));
+    for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
+        let target = format!("/proc/self/fd{target}").into();
+        mounts.push(Mount::new(format!("/dev/{name}"), MountKind::Symlink { target }));
+    }
+    let bytes = policy.memory.checked_add(TMPFS_SLACK);
+    let inodes = bytes.map(|bytes| bytes / TMPFS_INODE_BYTES);
+    let scratch = MountKind::Tmpfs { mode: 0o1777, bytes, inodes, executable: false };
+    mounts.extend(SCRATCH.map(|path| Mount::new(path, scratch.clone())));
+    mounts.push(Mount::new(HOME, MountKind::Directory { mode: 0o700 }));
+    if policy.proc != ProcMode::Off {
+        let optional = policy.proc == ProcMode::Auto;
+        mounts.push(Mount::new("/proc", MountKind::Proc { writable: false, optional }));
+        // uid 0 of a one-id namespace may be the host's in disguise.
+        let root_only = if uid == 0 { ROOT_ONLY_IN_PROC } else { &[] };
+        mounts.extend(
+            BLANK_IN_PROC.iter().chain(root_only).map(|path| Mount::new(path, MountKind::Blank)),
+        );
+    }
+    mounts
+}
+
+/// The host's parts of the root, and the steps that leave it read-only.
+pub fn from_host(view: &FileView) -> Vec<Mount> {
+    let mut seals = Vec::new();
+    let mut mounts = Vec::new();
+    for (path, entry) in view.effective() {
+        let kind = match entry {
+            Entry::Shown => {
+                MountKind::Bind { source: path.into(), access: Access::ReadOnly, optional: false }
+            }
+            Entry::Link(target) => MountKind::Symlink { target: inside(target).into() },
+            Entry::Passage => MountKind::Directory { mode: 0o755 },
+            Entry::Hidden { folder: false } => MountKind::Blank,
+            Entry::Hidden { folder: true } => {
+                seals.push(Mount::new(inside(path), MountKind::Seal));
+                MountKind::Tmpfs { mode: 0o755, bytes: None, inodes: None, executable: false }
+            }
+        };
+        mounts.push(Mount::new(inside(path), kind));
+    }
+    mounts.extend(seals);
+    mounts.push(Mount::new("/", MountKind::Seal));
+    mounts
+}

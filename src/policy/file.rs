@@ -1,0 +1,117 @@
+//! Policy files: TOML with the flags' names.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::value::MapDeserializer;
+use toml::de::{DeTable, Deserializer};
+
+use super::Policy;
+use crate::error::{Context, Error, ErrorKind, Result};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+impl Policy {
+    /// Reads a policy file of at most 1 MiB. Relative paths in it are relative to the file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let mut bytes = Vec::new();
+        let absolute = File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|_| std::path::absolute(path))
+            .cannot_at(ErrorKind::InvalidPolicy, "read the policy file", path)?;
+        let invalid = |problem| {
+            Error::new(ErrorKind::InvalidPolicy, format!("policy file {path:?}{problem}"))
+        };
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(invalid(" is larger than 1 MiB".into()));
+        }
+        let text =
+            str::from_utf8(&bytes).map_err(|error| invalid(format!(" is not UTF-8: {error}")))?;
+        let mut policy = parse(text).map_err(|problem| invalid(format!(", {problem}")))?;
+        policy.anchor(absolute.parent().unwrap_or(&absolute));
+        Ok(policy)
+    }
+
+    /// Reads the text of a policy file.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        parse(text)
+            .map_err(|problem| Error::new(ErrorKind::InvalidPolicy, format!("policy, {problem}")))
+    }
+
+    /// Fails if `key` is not a policy key, and names the nearest one that is.
+    #[doc(hidden)]
+    pub fn check_key(key: &str) -> Result<(), String> {
+        let keys = keys();
+        if keys.contains(&key) {
+            return Ok(());
+        }
+        let typed: String = key.chars().take(64).collect();
+        let likeness =
+            |known: &&&str| (strsim::jaro_winkler(&typed.to_lowercase(), known) * 1e6) as u32;
+        let nearest = keys.iter().filter(|known| !known.contains('_')).max_by_key(likeness);
+        Err(format!("unknown key {typed:?}; the nearest valid key is {:?}", nearest.unwrap_or(&"")))
+    }
+}
+
+fn parse(text: &str) -> Result<Policy, String> {
+    let at = |span: Option<Range<usize>>, message: &str| {
+        let start = span.map_or(0, |span| span.start);
+        let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
+        format!("line {line}: {message}")
+    };
+    let located = |error: toml::de::Error| at(error.span(), error.message());
+    let table = DeTable::parse(text).map_err(located)?;
+    for key in table.get_ref().keys() {
+        Policy::check_key(key.get_ref()).map_err(|problem| at(Some(key.span()), &problem))?;
+    }
+    Policy::deserialize(Deserializer::from(table)).map_err(located)
+}
+
+/// The keys that serde accepts, which it lists when it meets an unknown one.
+fn keys() -> &'static [&'static str] {
+    #[derive(Debug, thiserror::Error)]
+    #[error("keys")]
+    struct Keys(&'static [&'static str]);
+    impl serde::de::Error for Keys {
+        fn custom<T>(_: T) -> Self {
+            Self(&[])
+        }
+        fn unknown_field(_: &str, expected: &'static [&'static str]) -> Self {
+            Self(expected)
+        }
+    }
+    let unknown = MapDeserializer::<_, Keys>::new([("", "")].into_iter());
+    Policy::deserialize(unknown).err().map_or(&[], |keys| keys.0)
+}
+
+/// `env` is written as a list of `NAME[=VALUE]`, or as a table of names and values.
+pub mod variables {
+    use std::collections::BTreeMap;
+    use std::ffi::OsString;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
+
+    pub fn serialize<S: Serializer>(env: &[OsString], serializer: S) -> Result<S::Ok, S::Error> {
+        let text: Option<Vec<_>> = env.iter().map(|entry| entry.to_str()).collect();
+        text.ok_or_else(|| ser::Error::custom("env is not UTF-8"))?.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<OsString>, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "env must be a list of \"NAME=VALUE\" or a table of strings")]
+        enum Written {
+            List(Vec<String>),
+            Table(BTreeMap<String, String>),
+        }
+        Ok(match Written::deserialize(from)? {
+            Written::List(list) => list.into_iter().map(Into::into).collect(),
+            Written::Table(table) => {
+                table.iter().map(|(name, value)| format!("{name}={value}").into()).collect()
+            }
+        })
+    }
+}

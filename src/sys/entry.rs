@@ -1,0 +1,46 @@
+//! The constructor that lets a service's own executable serve as the launcher.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+static HAS_RUN: AtomicBool = AtomicBool::new(false);
+
+// The low priority number puts it before the executable's other constructors.
+#[used]
+#[unsafe(link_section = ".init_array.00101")]
+static CONSTRUCTOR: extern "C" fn() = before_main;
+
+extern "C" fn before_main() {
+    HAS_RUN.store(true, Ordering::Relaxed);
+    crate::launcher::take_over_if_marked();
+}
+
+/// Where the constructor's code is, if the loader ran it in this process.
+pub fn constructor_address() -> Option<usize> {
+    // Reading the static keeps the linker from dropping its object file.
+    let constructor = *std::hint::black_box(&CONSTRUCTOR);
+    HAS_RUN.load(Ordering::Relaxed).then_some(constructor as usize)
+}
+
+/// Whether the exec that started this process gained privileges.
+pub fn is_secure_exec() -> bool {
+    // SAFETY: `getauxval` only reads the vector that the kernel gave the process.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// Overwrites the environment's text, which `/proc/PID/environ` shows even after `clearenv`.
+///
+/// Only for the launcher and its children, which never read the environment again.
+pub fn wipe_environment() {
+    unsafe extern "C" {
+        static mut environ: *mut *mut libc::c_char;
+    }
+    // SAFETY: `environ` is null or a null-terminated array of C strings. Those from exec and from
+    // `setenv` are writable, and these processes call no `putenv`.
+    unsafe {
+        let mut entry = environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            (*entry).write_bytes(0, libc::strlen(*entry));
+            entry = entry.add(1);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Starting and ending processes.
+//!
+//! Each function runs a closure in the child and then ends it, so a child never returns into its
+//! parent's code. They are called only by the launcher, its children and `pdfx-exec`, never by a
+//! service.
+
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::sched::CloneFlags;
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::check;
+
+const SANDBOX_FAILED: i32 = 125;
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+const VFORK_STACK_BYTES: usize = 256 * 1024;
+
+/// Runs `body` and ends the process without running the host program's exit handlers.
+pub fn run_and_exit(body: impl FnOnce() -> i32) -> ! {
+    let code = catch_unwind(AssertUnwindSafe(body)).unwrap_or(SANDBOX_FAILED);
+    // SAFETY: `_exit` touches no memory of the process.
+    unsafe { libc::_exit(code) }
+}
+
+fn branch(pid: i64, child: impl FnOnce() -> i32) -> Pid {
+    Pid::from_raw(pid as i32).unwrap_or_else(|| run_and_exit(child))
+}
+
+/// Runs `child` in a copy of this process.
+pub fn fork(child: impl FnOnce() -> i32) -> Result<Pid, Errno> {
+    // SAFETY: another thread may exist (a signal waiter, or one from a foreign constructor). The
+    // C library's `fork` leaves the allocator usable, and the children take no other lock.
+    Ok(branch(check(unsafe { libc::fork() })?, child))
+}
+
+/// Runs `child` in new namespaces, and in `cgroup` if one is given. Returns its id and a pidfd.
+/// The caller has one thread. A cgroup needs `clone3`, and `ENOSYS` says that it is missing.
+pub fn clone(
+    namespaces: CloneFlags,
+    cgroup: Option<BorrowedFd<'_>>,
+    child: impl FnOnce() -> i32,
+) -> Result<(Pid, OwnedFd), Errno> {
+    let flags = u64::from(namespaces.bits().cast_unsigned()) | libc::CLONE_PIDFD as u64;
+    let signal = libc::SIGCHLD as u64;
+    let mut pidfd: RawFd = -1;
+    let pid = check(if let Some(cgroup) = cgroup {
+        let (pidfd, cgroup) = (&raw mut pidfd as u64, cgroup.as_raw_fd() as u64);
+        // `struct clone_args`: flags, pidfd, child_tid, parent_tid, exit_signal, five unused, cgroup.
+        let arguments = [flags | CLONE_INTO_CGROUP, pidfd, 0, 0, signal, 0, 0, 0, 0, 0, cgroup];
+        // SAFETY: without `CLONE_VM` this is a fork, and with one thread no lock is held across it.
+        unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) }
+    } else {
+        // SAFETY: as above. The third argument takes the pidfd on x86_64 and on aarch64.
+        unsafe { libc::syscall(libc::SYS_clone, flags | signal, 0u64, &raw mut pidfd, 0u64, 0u64) }
+    })?;
+    let pid = branch(pid, child);
+    // SAFETY: `CLONE_PIDFD` made this descriptor for the parent alone.
+    Ok((pid, unsafe { OwnedFd::from_raw_fd(pidfd) }))
+}
+
+/// Runs `child` in a new process that borrows this one's memory, and returns when it has called
+/// exec or ended. The caller has one thread. No page table is copied, and exec has none to free.
+pub fn vfork(mut child: impl FnMut() -> i32) -> Result<Pid, Errno> {
+    let mut stack = vec![0; VFORK_STACK_BYTES];
+    let body = Box::new(|| run_and_exit(&mut child));
+    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+    // SAFETY: the only thread sleeps until the child is done with the memory, so nothing is
+    // accessed concurrently. The child does not recurse, and needs a small part of this stack.
+    let pid = unsafe { nix::sched::clone(body, &mut stack, flags, Some(libc::SIGCHLD)) }
+        .map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
+    Pid::from_raw(pid.as_raw()).ok_or(Errno::SRCH)
+}
+
+/// Gives every signal its default action, the two that the C library reserves included.
+pub fn reset_signal_actions() -> Result<(), Errno> {
+    // The kernel's `struct sigaction`, all zero: `SIG_DFL`, no flags, an empty mask.
+    let default = [0u64; 4];
+    for signal in (1..=64).filter(|signal| ![libc::SIGKILL, libc::SIGSTOP].contains(signal)) {
+        // SAFETY: no handler is installed, and the kernel only reads `default`.
+        check(unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0u64, size_of::<u64>())
+        })?;
+    }
+    Ok(())
+}
+
+/// Whether this process was started with `signal` ignored.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: `sigaction` is plain data, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Makes a syscall with every argument -1, which none accepts: the errno shows who refused it.
+pub fn errno_with_bad_arguments(number: libc::c_long) -> Option<Errno> {
+    // SAFETY: -1 is no mapped address, descriptor or valid set of flags, so nothing is changed.
+    check(unsafe { libc::syscall(number, -1i64, -1i64, -1i64, -1i64, -1i64, -1i64) }).err()
+}

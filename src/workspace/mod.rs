@@ -1,0 +1,227 @@
+//! A job's folder: inputs going in, outputs coming out, and its removal.
+//!
+//! Everything in it is the attacker's once a command has run. It is reached only through its
+//! descriptor, one name at a time, and only while no process of the job is alive.
+
+mod deliver;
+mod inputs;
+mod kept;
+mod memory;
+mod name;
+mod outputs;
+mod remove;
+mod store;
+mod tally;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{self, FileType, Gid, Mode, Statx, Uid};
+use rustix::io::Errno;
+
+pub use deliver::{Delivered, Delivery, Replace};
+pub use inputs::Source;
+pub use memory::{Holder, hold};
+pub use name::Name;
+pub use outputs::{OutputFile, Wanted};
+pub use store::Store;
+pub use tally::{Tally, tally, tally_scratch};
+pub use tree::{Next, chmod_opened};
+
+use crate::error::{Context, ErrorKind, Result};
+use crate::plan::TMPFS_SLACK;
+use crate::policy::{Limits, User};
+
+/// An in-memory workspace has room for this many entries over its budget.
+const ENTRY_SLACK: u64 = 16;
+
+#[derive(Debug)]
+pub struct Workspace {
+    folder: OwnedFd,
+    backing: Backing,
+    /// Who must own what we add, if that is not the caller.
+    owner: Option<User>,
+    limits: Limits,
+    mode: Mode,
+    /// What the job is not charged for: its inputs, and what a kept folder held.
+    provided: Tally,
+    /// What the folder held when it was last counted.
+    contents: Tally,
+    inputs: Stamps,
+}
+
+#[derive(Debug)]
+enum Backing {
+    Private {
+        store: Arc<Store>,
+        name: CString,
+    },
+    /// With its real path.
+    Kept(PathBuf),
+    Removed,
+    Memory(Holder),
+}
+
+/// What shows whether a file was changed. The tool cannot set the change time.
+#[derive(Debug, PartialEq, Eq)]
+struct Stamp(u64, [(i64, u32); 2]);
+
+/// By inode number.
+type Stamps = BTreeMap<u64, Stamp>;
+
+impl Stamp {
+    fn of(stat: &Statx) -> Self {
+        Self(
+            stat.stx_size,
+            [stat.stx_mtime, stat.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec)),
+        )
+    }
+}
+
+impl Workspace {
+    fn empty(folder: OwnedFd, backing: Backing, owner: Option<User>, limits: Limits) -> Self {
+        let nothing = Tally::default();
+        Self {
+            folder,
+            backing,
+            owner,
+            limits,
+            mode: Mode::RWXU,
+            provided: nothing,
+            contents: nothing,
+            inputs: Stamps::new(),
+        }
+    }
+
+    pub fn private(store: &Arc<Store>, owner: Option<User>, limits: Limits) -> Result<Self> {
+        let (name, folder) = store.create_job().cannot_at(
+            ErrorKind::Workspace,
+            "create a workspace in",
+            store.path(),
+        )?;
+        Self::empty(folder, Backing::Private { store: store.clone(), name }, owner, limits)
+            .handed_over()
+    }
+
+    pub fn in_memory(
+        holder: Holder,
+        folder: OwnedFd,
+        owner: Option<User>,
+        limits: Limits,
+    ) -> Result<Self> {
+        Self::empty(folder, Backing::Memory(holder), owner, limits).handed_over()
+    }
+
+    pub fn kept(path: &Path, owner: Option<User>, limits: Limits) -> Result<Self> {
+        let kept = kept::open(path, owner, limits.file_size)?;
+        let mut workspace = Self::empty(kept.folder, Backing::Kept(kept.real_path), owner, limits);
+        (workspace.mode, workspace.inputs) = (kept.mode, kept.stamps);
+        (workspace.provided, workspace.contents) = (kept.contents, kept.contents);
+        Ok(workspace)
+    }
+
+    fn handed_over(self) -> Result<Self> {
+        self.give_to_tool(self.folder.as_fd()).cannot(ErrorKind::Workspace, "give the workspace to the tool's user").map_err(|error| {
+            error.with_hint("a root caller needs CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETUID and CAP_SETGID, and --user must exist in its user namespace")
+        })?;
+        Ok(self)
+    }
+
+    pub fn give_to_tool(&self, file: BorrowedFd<'_>) -> Result<(), Errno> {
+        self.owner.map_or(Ok(()), |user| {
+            fs::fchown(file, Some(Uid::from_raw(user.uid)), Some(Gid::from_raw(user.gid)))
+        })
+    }
+
+    pub fn folder(&self) -> BorrowedFd<'_> {
+        self.folder.as_fd()
+    }
+
+    pub fn holder(&self) -> Option<&Holder> {
+        if let Backing::Memory(holder) = &self.backing { Some(holder) } else { None }
+    }
+
+    /// What the folder held after the last command or input.
+    pub fn contents(&self) -> Tally {
+        self.contents
+    }
+
+    /// Readies the folder for a command, and returns what is not charged to the job.
+    pub fn begin(&self) -> Result<Tally> {
+        if let Some(holder) = self.holder() {
+            let bytes =
+                self.provided.bytes.saturating_add(self.limits.disk).max(self.contents.bytes);
+            let entries =
+                self.provided.entries.saturating_add(self.limits.files).max(self.contents.entries);
+            holder
+                .resize(bytes.saturating_add(TMPFS_SLACK), entries.saturating_add(ENTRY_SLACK))
+                .cannot(ErrorKind::Workspace, "size the in-memory workspace")?;
+        }
+        Ok(self.provided)
+    }
+
+    /// After a command: undoes dangerous modes, and returns what the job has added so far.
+    pub fn settle(&mut self) -> Result<Tally> {
+        self.repair_and_count()
+            .cannot(ErrorKind::Workspace, "inspect the workspace after the command")?;
+        Ok(self.contents.minus(self.provided))
+    }
+
+    /// As [`settle`](Self::settle), where the folder outlives the job.
+    pub fn settle_if_kept(&mut self) -> Result<()> {
+        if let Backing::Kept(_) = self.backing { self.settle().map(drop) } else { Ok(()) }
+    }
+
+    fn repair_and_count(&mut self) -> Result<(), Errno> {
+        const SETID: u32 = libc::S_ISUID | libc::S_ISGID;
+        if Mode::from_raw_mode(fs::fstat(&self.folder)?.st_mode) != self.mode {
+            fs::fchmod(&self.folder, self.mode)?;
+        }
+        let tool = self.owner.map_or(rustix::process::geteuid().as_raw(), |user| user.uid);
+        self.contents = tally(self.folder.as_fd(), self.limits.file_size, |entry, stat, _| {
+            let mode = u32::from(stat.stx_mode) & 0o7777;
+            let safe = match tree::file_type(stat) {
+                _ if stat.stx_uid != tool => mode,
+                FileType::Directory => mode | 0o500,
+                FileType::RegularFile => mode & !SETID | 0o400,
+                _ => mode,
+            };
+            if safe != mode {
+                entry.chmod(safe)?;
+            }
+            Ok(Next::Continue)
+        })?;
+        Ok(())
+    }
+
+    /// Removes a private folder. Any other needs nothing.
+    pub fn remove(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.backing, Backing::Removed) {
+            Backing::Private { store, name } => store.remove_job(&name).cannot_at(
+                ErrorKind::Workspace,
+                "remove the job's folder in",
+                store.path(),
+            ),
+            Backing::Kept(_) | Backing::Memory(_) | Backing::Removed => Ok(()),
+        }
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        if let Err(error) = self.remove() {
+            tracing::warn!(%error, "a workspace was left behind");
+        }
+    }
+}
+
+/// A name that no tool or other user can have guessed.
+pub fn random_name() -> Result<String, Errno> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::INSECURE)?;
+    Ok(format!("{:016x}", u64::from_ne_bytes(bytes)))
+}

@@ -1,0 +1,188 @@
+//! Finds and opens what the tool made.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobMatcher};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx};
+use rustix::io::Errno;
+
+use super::tree::{self, Next, file_type};
+use super::{Name, Stamp, Workspace};
+use crate::error::{Context, Error, ErrorKind, Result};
+
+/// Outputs are listed from at most this many folders deep.
+const MAX_DEPTH: usize = 64;
+
+/// A plain file in the workspace. The tool chose its name, so treat that as untrusted text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OutputFile {
+    /// The path from the top of the workspace.
+    pub name: PathBuf,
+    /// Its length.
+    pub bytes: u64,
+}
+
+/// A declared output: a literal name, or a glob pattern.
+#[derive(Debug, Clone)]
+pub struct Wanted {
+    pub(super) name: Name,
+    pub(super) pattern: Option<GlobMatcher>,
+}
+
+impl Wanted {
+    /// A name with `*`, `?`, `[` or `{` in it is a pattern. It also stands for a file of just that name.
+    pub fn parse(text: impl AsRef<OsStr>) -> Result<Self> {
+        let mut wanted = Self::literal(text)?;
+        if let Some(pattern) =
+            wanted.name.as_path().to_str().filter(|name| name.contains(['*', '?', '[', '{']))
+        {
+            let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+            // One that does not parse, such as `a[1.txt`, can only be meant as a name.
+            wanted.pattern = glob
+                .ok()
+                .filter(|glob| globset::GlobSet::new([glob]).is_ok())
+                .map(|glob| glob.compile_matcher());
+        }
+        Ok(wanted)
+    }
+
+    /// Just this name, whatever characters it holds.
+    pub fn literal(name: impl AsRef<OsStr>) -> Result<Self> {
+        Ok(Self { name: Name::new(name.as_ref().as_ref(), ErrorKind::Usage)?, pattern: None })
+    }
+
+    /// The name or pattern, relative to the workspace.
+    pub fn as_path(&self) -> &Path {
+        self.name.as_path()
+    }
+
+    /// Whether it can stand for other names than its own.
+    pub fn is_pattern(&self) -> bool {
+        self.pattern.is_some()
+    }
+}
+
+impl Workspace {
+    pub fn open_output(&self, name: &Name) -> Result<File> {
+        let path = name.as_path();
+        let unsafe_because =
+            |why: &str| Error::new(ErrorKind::OutputUnsafe, format!("the output {path:?} {why}"));
+        let open = || {
+            let parent = name.open_parent(self.folder.as_fd(), |_, _| Err(Errno::NOENT))?;
+            let kind = FileType::from_raw_mode(
+                fs::statat(&parent, name.last(), AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
+            );
+            if kind != FileType::RegularFile {
+                return Ok(Err(kind));
+            }
+            // The flags and the second look hold even if a kept folder is changed from outside.
+            let how = OFlags::RDONLY
+                | OFlags::NOFOLLOW
+                | OFlags::NONBLOCK
+                | OFlags::NOCTTY
+                | OFlags::CLOEXEC;
+            let file = fs::openat(&parent, name.last(), how, Mode::empty())?;
+            let kind = FileType::from_raw_mode(fs::fstat(&file)?.st_mode);
+            Ok(if kind == FileType::RegularFile { Ok(File::from(file)) } else { Err(kind) })
+        };
+        match open() {
+            Ok(Ok(file)) => Ok(file),
+            Ok(Err(FileType::Symlink)) | Err(Errno::LOOP) => Err(unsafe_because("is a symlink")),
+            Ok(Err(FileType::Directory)) => Err(unsafe_because("is a folder")
+                .with_hint(format!("name the files in it with a pattern: {:?}", path.join("**")))),
+            Ok(Err(_)) => Err(unsafe_because("is not a regular file")),
+            Err(Errno::NOTDIR) => Err(unsafe_because("lies under a symlink or a file")),
+            Err(Errno::NOENT) => Err(Error::new(
+                ErrorKind::OutputMissing,
+                format!("the tool did not produce {path:?}"),
+            )),
+            Err(errno) => Err(errno).cannot_at(ErrorKind::OutputUnsafe, "open the output", path),
+        }
+    }
+
+    pub fn read_output(&self, name: &Name, max_bytes: u64) -> Result<Vec<u8>> {
+        let (file, path) = (self.open_output(name)?, name.as_path());
+        let length =
+            file.metadata().cannot_at(ErrorKind::OutputUnsafe, "read the output", path)?.len();
+        let mut bytes = Vec::new();
+        if length > max_bytes || bytes.try_reserve_exact(length as usize).is_err() {
+            let message = format!(
+                "the output {path:?} has {length} bytes, and at most {max_bytes} are read into memory"
+            );
+            return Err(Error::new(ErrorKind::OutputTooLarge, message)
+                .with_hint("stream it with open_output"));
+        }
+        file.take(length).read_to_end(&mut bytes).cannot_at(
+            ErrorKind::OutputUnsafe,
+            "read the output",
+            path,
+        )?;
+        Ok(bytes)
+    }
+
+    /// The plain files that are new or changed, without dot files, sorted by name.
+    pub fn list_outputs(&self) -> Result<Vec<OutputFile>> {
+        let plain = self.changes()?.into_iter().filter(|(_, kind)| *kind == FileType::RegularFile);
+        Ok(plain.map(|(file, _)| file).collect())
+    }
+
+    /// Every entry that is new or changed, but for folders and dot files.
+    fn changes(&self) -> Result<Vec<(OutputFile, FileType)>> {
+        let mut found = Vec::new();
+        let is_unchanged = |stat: &Statx| self.inputs.get(&stat.stx_ino) == Some(&Stamp::of(stat));
+        tree::visit_all(self.folder.as_fd(), |entry| {
+            if entry.name.to_bytes().starts_with(b".") {
+                return Ok(Next::Continue);
+            }
+            let stat = entry.stat()?;
+            let length: usize = entry.parents.iter().map(|name| name.count_bytes() + 1).sum();
+            if entry.parents.len() > MAX_DEPTH
+                || length + entry.name.count_bytes() > super::name::MAX_BYTES
+            {
+                return Err(Errno::NAMETOOLONG);
+            }
+            match file_type(&stat) {
+                FileType::Directory => return Ok(Next::Enter),
+                _ if is_unchanged(&stat) => {}
+                kind => found.push((OutputFile { name: entry.path(), bytes: stat.stx_size }, kind)),
+            }
+            Ok(Next::Continue)
+        })
+        .cannot(
+            ErrorKind::OutputUnsafe,
+            format_args!("list the outputs (up to {MAX_DEPTH} folders deep)"),
+        )?;
+        found.sort_by(|one, other| one.0.name.as_os_str().cmp(other.0.name.as_os_str()));
+        Ok(found)
+    }
+
+    /// The names that `wanted` stands for, each with whether it was named literally.
+    pub(super) fn select(&self, wanted: &[Wanted]) -> Result<Vec<(Name, bool)>> {
+        let changes =
+            if wanted.iter().any(Wanted::is_pattern) { self.changes()? } else { Vec::new() };
+        let (mut literal, mut matched) = (BTreeSet::new(), BTreeSet::new());
+        for Wanted { name, pattern } in wanted {
+            let hits: Vec<_> = pattern
+                .iter()
+                .flat_map(|glob| changes.iter().filter(|(file, _)| glob.is_match(&file.name)))
+                .collect();
+            if pattern.is_none() || self.open_output(name).is_ok() {
+                literal.insert(name.clone());
+            } else if hits.is_empty() {
+                let message =
+                    format!("the tool produced nothing that matches {:?}", name.as_path());
+                return Err(Error::new(ErrorKind::OutputMissing, message));
+            }
+            for (file, _) in hits {
+                matched.insert(Name::new(&file.name, ErrorKind::OutputUnsafe)?);
+            }
+        }
+        Ok(literal.union(&matched).map(|name| (name.clone(), literal.contains(name))).collect())
+    }
+}

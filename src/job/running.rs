@@ -165,7 +165,7 @@ impl Running {
                 Ok(Some(Event::Confined { proc })) => line.has_proc = proc,
                 Ok(Some(Event::Watched)) => line.is_watched = true,
                 Ok(Some(Event::Failed(failure))) => {
-                    drop(self.evidence.failure.get_or_insert(failure))
+                    _ = self.evidence.failure.get_or_insert(failure)
                 }
                 Ok(Some(Event::Finished(finish))) => {
                     self.evidence.finish = Some(finish);
@@ -204,7 +204,7 @@ impl Running {
         for (action, result) in results {
             match result.cannot(ErrorKind::Stream, action) {
                 Ok(more) => pumped = pumped.max(more),
-                Err(error) => drop(self.evidence.stream_error.get_or_insert(error)),
+                Err(error) => _ = self.evidence.stream_error.get_or_insert(error),
             }
         }
         pumped

@@ -79,7 +79,11 @@ impl Scratch {
 
     /// `pdfx-exec run OPTIONS -- COMMAND`.
     pub fn run(&self, options: &str, command: &[&str]) -> Ran {
-        self.pdfx("run", options).args(["--report", "report.json", "--"]).args(command).ran().with_report(self)
+        self.pdfx("run", options)
+            .args(["--report", "report.json", "--"])
+            .args(command)
+            .ran()
+            .with_report(self)
     }
 
     /// A shell script, sandboxed.
@@ -139,7 +143,9 @@ impl From<Output> for Ran {
 impl Ran {
     /// Reads `report.json`.
     pub fn with_report(self, scratch: &Scratch) -> Self {
-        let report = fs::read(scratch.join("report.json")).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        let report = fs::read(scratch.join("report.json"))
+            .ok()
+            .and_then(|text| serde_json::from_slice(&text).ok());
         Self { report: report.unwrap_or_else(|| panic!("no report after {self:?}")), ..self }
     }
 
@@ -153,14 +159,20 @@ impl Ran {
     /// Asserts the exit status, and a piece of stderr.
     #[track_caller]
     pub fn fails(self, code: i32, message: &str) -> Self {
-        assert!(self.code == code && self.stderr.contains(message), "wanted {code} and {message:?}: {self:#?}");
+        assert!(
+            self.code == code && self.stderr.contains(message),
+            "wanted {code} and {message:?}: {self:#?}"
+        );
         self
     }
 
     /// Asserts that this limit stopped the job.
     #[track_caller]
     pub fn hits(self, limit: &str) -> Self {
-        assert!(self.code == 124 && self.report["limit"] == limit, "wanted the {limit} limit: {self:#?}");
+        assert!(
+            self.code == 124 && self.report["limit"] == limit,
+            "wanted the {limit} limit: {self:#?}"
+        );
         self
     }
 }
@@ -188,11 +200,88 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// The ids of the live processes whose command line holds `marker`.
 pub fn processes_with(marker: &str) -> Vec<i32> {
-    let ids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    ids.filter(|id| fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|line| String::from_utf8_lossy(&line).contains(marker))).collect()
+    let ids = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    ids.filter(|id| {
+        fs::read(format!("/proc/{id}/cmdline"))
+            .is_ok_and(|line| String::from_utf8_lossy(&line).contains(marker))
+    })
+    .collect()
 }
 
 /// A number of seconds for `sleep` that ends by itself, and that no other test uses.
 pub fn unique_seconds() -> String {
     format!("90.{}", fastrand::u32(100_000_000..1_000_000_000))
+}
+
+/// The program of `probe.c`, built once for each version of its source.
+pub fn probe() -> &'static str {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    static BUILT: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+        if let Ok(given) = std::env::var("PDFX_TEST_PROBE") {
+            return given;
+        }
+        let version =
+            BuildHasherDefault::<DefaultHasher>::default().hash_one(include_str!("probe.c"));
+        let program = format!("{}/probe-{version:x}", env!("CARGO_TARGET_TMPDIR"));
+        if !Path::new(&program).exists() {
+            let (draft, source) =
+                (format!("{program}.{}", std::process::id()), fixture("../support/probe.c"));
+            Command::new("cc").args(["-O1", "-pthread", "-o", &draft]).arg(source).ran().ok();
+            chmod(&draft, 0o755);
+            fs::rename(draft, &program).unwrap();
+        }
+        program
+    });
+    &BUILT
+}
+
+impl Scratch {
+    /// The probe, sandboxed, with its arguments split at spaces.
+    pub fn probe(&self, options: &str, arguments: &str) -> Ran {
+        self.run(
+            options,
+            &[probe()].into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>(),
+        )
+    }
+
+    /// What the probe prints, unsandboxed.
+    pub fn host_probe(&self, arguments: &str) -> String {
+        self.command(probe()).args(arguments.split_whitespace()).ran().ok()
+    }
+
+    /// As [`host_sh`](Self::host_sh), in a mount namespace of its own, with the right to mount.
+    pub fn host_sh_with_mounts(&self, script: &str) -> Ran {
+        let flags = if is_root() { "-m" } else { "-Urm" };
+        self.command("unshare").args([flags, "sh", "-ec", script]).env("PDFX", PDFX_EXEC).ran()
+    }
+}
+
+/// Runs the rest of this test in a process of its own, started through `wrapper`.
+pub fn in_own_process(wrapper: &str, body: impl FnOnce()) {
+    const INSIDE: &str = "PDFX_TEST_INSIDE";
+    if std::env::var_os(INSIDE).is_some() {
+        return body();
+    }
+    let mut command = Command::new("env");
+    command.args(wrapper.split_whitespace()).arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
+    let test = std::thread::current().name().unwrap().to_owned();
+    let printed = command.args(["--exact", &test, "--include-ignored", "--nocapture"]).ran().ok();
+    assert!(printed.contains("1 passed"), "{printed}");
+}
+
+/// The ids of a process's children, zombies included.
+pub fn children_of(parent: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+    let lists: Vec<_> = threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    lists.iter().flat_map(|list| list.split_whitespace()).map(|id| id.parse().unwrap()).collect()
+}
+
+/// Signals a process that this test started.
+pub fn signal(id: u32, signal: rustix::process::Signal) {
+    let _ =
+        rustix::process::kill_process(rustix::process::Pid::from_raw(id as i32).unwrap(), signal);
 }

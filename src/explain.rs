@@ -16,11 +16,11 @@ use crate::wire::Trace;
 #[rustfmt::skip]
 const PACKAGE_HOMES: &[&str] = &[
     "/usr/share", "/usr/local/share", "/usr/libexec", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu",
-    "/usr/lib", "/usr/lib64", "/usr/local/lib", "/var/lib", "/var/cache", "/etc",
+    "/usr/lib", "/usr/lib64", "/usr/local/lib",
 ];
 
-/// Where software is kept. Anything else may be private.
-const PUBLIC_HOMES: &[&str] = &["/usr", "/lib", "/lib64", "/bin", "/etc", "/var/lib", "/var/cache"];
+/// Where software is kept. Anything else may be private, unless the `system` view has it.
+const PUBLIC_HOMES: &[&str] = &["/usr", "/lib", "/lib64", "/bin", "/etc"];
 
 #[rustfmt::skip]
 const SENSITIVE: &[&str] = &[
@@ -33,14 +33,7 @@ const SENSITIVE: &[&str] = &[
 const ROUTINE: &[Sysno] = &[Sysno::clone3, Sysno::openat2];
 
 /// Calls that can be allowed at little cost. Allowing any other undoes a promise of the sandbox.
-const LOW_RISK: &[Sysno] = &[
-    Sysno::memfd_create,
-    Sysno::inotify_init1,
-    Sysno::inotify_add_watch,
-    Sysno::inotify_rm_watch,
-    Sysno::personality,
-    Sysno::ioprio_set,
-];
+const LOW_RISK: &[Sysno] = &[Sysno::personality, Sysno::ioprio_set];
 
 /// The result of [`Command::explain`](crate::Command::explain). It displays as a report that ends
 /// with lines for a policy file. It grants nothing.
@@ -77,12 +70,23 @@ impl Explanation {
     ) -> Self {
         let asked = trace.paths.iter().map(|path| (Path::new(path), trace.listed.contains(path)));
         let mut paths = BTreeMap::new();
+        let lacks = |path: &PathBuf| {
+            !blueprint.unreachable(program, [(path.as_path(), true)].into_iter()).is_empty()
+        };
         for (asked, real) in blueprint.unreachable(program, asked) {
             let warning = path_warning(&asked, &real, blueprint);
-            let wider = package_folder(&asked).filter(|folder| {
-                warning.is_none() && path_warning(folder, folder, blueprint).is_none()
-            });
-            paths.insert(wider.unwrap_or(asked), warning);
+            // A link can lead from one package's folder to another's, and either may be missing.
+            let mut wider: Vec<_> = [&asked, &real]
+                .into_iter()
+                .filter_map(|path| package_folder(path))
+                .filter(|folder| {
+                    warning.is_none() && is_harmless(folder, blueprint) && lacks(folder)
+                })
+                .collect();
+            if wider.is_empty() {
+                wider.push(asked);
+            }
+            paths.extend(wider.into_iter().map(|path| (path, warning)));
         }
         let denied = trace.denied_syscalls.iter().filter_map(|number| Sysno::new(*number as usize));
         Self {
@@ -102,13 +106,18 @@ impl Explanation {
 }
 
 fn package_folder(path: &Path) -> Option<PathBuf> {
-    PACKAGE_HOMES
-        .iter()
-        .find_map(|home| Some(Path::new(home).join(path.strip_prefix(home).ok()?.iter().next()?)))
+    let in_home = |home| Some(Path::new(home).join(path.strip_prefix(home).ok()?.iter().next()?));
+    let listed = || path.ancestors().filter(|folder| Blueprint::is_listed(folder)).last();
+    PACKAGE_HOMES.iter().find_map(in_home).or_else(|| listed().map(Into::into))
+}
+
+fn is_harmless(folder: &Path, blueprint: &Blueprint) -> bool {
+    folder.canonicalize().is_ok_and(|real| path_warning(folder, &real, blueprint).is_none())
 }
 
 fn path_warning(asked: &Path, real: &Path, blueprint: &Blueprint) -> Option<&'static str> {
     let is_under = |homes: &[&str]| homes.iter().any(|home| real.starts_with(home));
+    let is_software = is_under(PUBLIC_HOMES) || real.ancestors().any(Blueprint::is_listed);
     let holds_sensitive = SENSITIVE.iter().any(|secret| Path::new(secret).starts_with(real));
     let is_public_file = real
         .metadata()
@@ -118,7 +127,7 @@ fn path_warning(asked: &Path, real: &Path, blueprint: &Blueprint) -> Option<&'st
             Some("dangerous: speaks of the host, or reaches into it")
         }
         () if blueprint.hides(real) => Some("private: it is hidden on purpose"),
-        () if is_under(SENSITIVE) || holds_sensitive || !is_under(PUBLIC_HOMES) => {
+        () if is_under(SENSITIVE) || holds_sensitive || !is_software => {
             Some("private: it may hold secrets or an application")
         }
         () if !is_public_file => Some("private: not everyone on the host can read it"),
@@ -161,6 +170,9 @@ fn write_list(
     granted: &[String],
     findings: &[(String, Option<&str>)],
 ) -> fmt::Result {
+    if granted.is_empty() && findings.is_empty() {
+        return Ok(());
+    }
     writeln!(f, "{key} = [")?;
     for (item, warning) in granted
         .iter()

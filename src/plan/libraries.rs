@@ -15,6 +15,8 @@ const ARCH: &str = std::env::consts::ARCH;
 /// Names that musl's loader serves itself.
 const PART_OF_MUSL: [&str; 7] =
     ["libc.", "libm.", "libpthread.", "librt.", "libdl.", "libutil.", "libxnet."];
+/// Where distributions keep libraries, which need only each other.
+const PACKAGED: [&str; 4] = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"];
 
 pub enum Search {
     /// The libraries, and the loader's index.
@@ -91,7 +93,6 @@ pub fn search(
                 return Ok(Search::Missing { library: name.clone(), wanted_by: path });
             }
             for (path, route, elf) in hits {
-                // What a library of the view needs is in the view too, so it is not read.
                 if let Some(elf) = elf {
                     settled.extend(elf.soname.clone());
                     pending.push_back(Loaded { elf, path, inherited: passed_on.clone() });
@@ -103,14 +104,15 @@ pub fn search(
     Ok(Search::Found(found))
 }
 
-/// The first of `paths` that the loader would take.
+/// The first of `paths` that the loader would take. One whose needs are in the view is not read.
 fn first_library(
     view: &FileView,
     paths: impl IntoIterator<Item = PathBuf>,
 ) -> io::Result<Option<(PathBuf, Route, Option<Elf>)>> {
     for path in paths.into_iter().filter(|path| path.is_absolute() && path.is_file()) {
         let Some(route) = if_present(view.route(&path))? else { continue };
-        if view.covers(&route.real) {
+        let home = PACKAGED.iter().map(Path::new).find(|home| route.real.starts_with(home));
+        if home.is_some_and(|home| view.covers(home)) && view.covers(&route.real) {
             return Ok(Some((path, route, None)));
         }
         let file = if_present(File::open(&route.real))?;

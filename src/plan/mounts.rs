@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::system_view::{BLANK_IN_PROC, DEVICES, HIDDEN, HIDDEN_IN_JAVA_SETTINGS, NETWORK};
 use super::system_view::{ROOT_ONLY_IN_PROC, SETTINGS, SOFTWARE, STATE};
-use super::view::{Entry, FileView, Route, if_present, inside};
-use super::{Access, HOME, IdMap, Mount, MountKind, SCRATCH, WORK};
+use super::view::{Entry, FileView, Route, complete, if_present, inside};
+use super::{Access, Blueprint, HOME, IdMap, Mount, MountKind, SCRATCH, WORK};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::{Policy, ProcMode, View};
 
@@ -70,6 +70,19 @@ fn show_tables(view: &mut FileView, policy: &Policy) -> io::Result<()> {
         if_present(view.route(path))?.inspect(|route| view.hide(&route.real, route.is_folder));
     }
     Ok(())
+}
+
+impl Blueprint {
+    /// Whether `path` is one of the folders or files of settings and state in the `system` view.
+    pub fn is_listed(path: &Path) -> bool {
+        match path.strip_prefix("/etc") {
+            Ok(name) => {
+                let name = name.as_os_str();
+                SETTINGS.iter().any(|pattern| complete(pattern, name) == Some(name))
+            }
+            Err(_) => STATE.iter().any(|listed| path == Path::new(listed)),
+        }
+    }
 }
 
 fn added_route(view: &FileView, path: &Path) -> Result<Route> {

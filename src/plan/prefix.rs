@@ -100,7 +100,12 @@ fn has_any(folder: &Path, marks: &[&str]) -> bool {
 
 fn is_private(folder: &Path) -> bool {
     let callers = [std::env::home_dir(), std::env::current_dir().ok(), Some(std::env::temp_dir())];
-    has_any(folder, APPLICATION_MARKS) || callers.into_iter().flatten().any(|path| path == folder)
+    // `/`, `/srv` and the like belong to no tool, and `share` there is someone's files.
+    let is_shared = folder.iter().count() <= 2 && folder != Path::new("/opt");
+    is_shared
+        || folder.parent() == Some("/home".as_ref())
+        || has_any(folder, APPLICATION_MARKS)
+        || callers.into_iter().flatten().any(|path| path == folder)
 }
 
 fn is_store_name(name: &[u8]) -> bool {

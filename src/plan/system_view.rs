@@ -19,9 +19,9 @@ pub const SOFTWARE: &[&str] = &[
 #[rustfmt::skip]
 pub const SETTINGS: &[&str] = &[
     // The loader's index, and the links that choose between packages.
-    "ld.so.cache", "ld-musl-*", "alternatives",
+    "ld.so.cache", "ld-musl-x86_64.path", "ld-musl-aarch64.path", "alternatives",
     // Fonts, paper size, time zone and file types.
-    "fonts", "papersize", "paperspecs", "localtime", "timezone", "mime.types", "magic", "magic.mime",
+    "fonts", "papersize", "paperspecs", "localtime", "timezone", "mime.types", "magic",
     // Image tools. ImageMagick keeps the administrator's security policy here.
     "ImageMagick*", "GraphicsMagick*", "ghostscript", "gimp", "inkscape",
     // Office suites, browsers and PDF tools.
@@ -30,17 +30,17 @@ pub const SETTINGS: &[&str] = &[
     "texmf", "texlive", "groff", "xml", "sgml", "asciidoc*", "docutils*", "dblatex", "highlight",
     "enscript.cfg", "a2ps*", "LatexMk", "fop.conf*", "w3m", "lynx",
     // Runtimes.
-    "java", "java-*", "crypto-policies", "perl", "python3*", "matplotlibrc", "R", "mono",
+    "java", "java-*", "crypto-policies", "perl", "python3.*", "matplotlibrc", "R", "mono",
     // Some runtimes do not start without OpenSSL's settings, or choose code by distribution.
-    "ssl/openssl.cnf", "os-release", "debian_version",
+    "ssl/openssl.cnf", "os-release",
 ];
 
 /// Indexes and caches that packages build when they are installed.
 #[rustfmt::skip]
 pub const STATE: &[&str] = &[
-    "/var/cache/fontconfig", "/var/cache/fonts",
+    "/var/cache/fontconfig",
     "/var/lib/ghostscript", "/var/lib/texmf", "/var/lib/libreoffice", "/var/spool/libreoffice",
-    "/var/lib/xml-core", "/var/lib/sgml-base", "/var/lib/aspell", "/var/lib/dictionaries-common",
+    "/var/lib/sgml-base", "/var/lib/aspell", "/var/lib/dictionaries-common",
 ];
 
 /// Where applications and secrets live inside the paths above.
@@ -66,6 +66,12 @@ pub const NETWORK: &[&str] = &[
     "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs",
     "/etc/pki/tls/cert.pem", "/etc/pki/ca-trust/extracted", "/etc/pki/java",
     "/etc/ca-certificates/extracted", "/var/lib/ca-certificates",
+    // Bundles inside those folders, which may be links to anywhere.
+    "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs/ca-bundle.crt",
+    "/etc/ssl/certs/java/cacerts", "/etc/pki/tls/certs/ca-bundle.crt",
+    // Where Debian's OpenSSL looks, and where its links end. The `minimal` view lacks them.
+    "/usr/lib/ssl/certs", "/usr/lib/ssl/cert.pem", "/usr/share/ca-certificates",
+    "/usr/local/share/ca-certificates",
 ];
 
 /// The devices that every job gets.

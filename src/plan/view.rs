@@ -158,7 +158,12 @@ impl FileView {
     }
 
     pub fn extend(&mut self, entries: impl IntoIterator<Item = (PathBuf, Entry)>) {
-        self.entries.extend(entries.into_iter().map(|(path, entry)| (path.into(), entry)));
+        for (path, entry) in entries {
+            // A folder that is shown or hidden can be passed through as it is.
+            if entry != Entry::Passage || !self.entries.contains_key(path.as_os_str()) {
+                self.entries.insert(path.into(), entry);
+            }
+        }
     }
 
     /// Shows what `route` leads to, even if it was hidden, with the links on the way.
@@ -199,7 +204,8 @@ impl FileView {
     }
 }
 
-fn complete<'a>(pattern: &'a str, found: &'a OsStr) -> Option<&'a OsStr> {
+/// The name that `pattern` gives to the folder entry `found`, if it matches.
+pub fn complete<'a>(pattern: &'a str, found: &'a OsStr) -> Option<&'a OsStr> {
     match (pattern.strip_suffix('*'), pattern.as_bytes().strip_prefix(found.as_bytes())) {
         (Some(start), _) => found.as_bytes().starts_with(start.as_bytes()).then_some(found),
         (None, Some([] | [b'/', ..])) => Some(pattern.as_ref()),

@@ -1,0 +1,13 @@
+//! What the tool sees of the host: programs in every layout, views, policy files and the network.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod build;
+mod explain;
+mod layouts;
+mod network;
+mod policy_files;
+mod prefixes;
+mod views;
+mod workspace;

@@ -1,0 +1,9 @@
+//! Real tools give the same output as unsandboxed. The commands come from `docs/tools.md`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod desk;
+mod explain;
+mod heavy;
+mod recipes;

@@ -78,7 +78,9 @@ impl Request {
         let mut merged = serde_json::to_value(base).map_err(|error| invalid(error.to_string()))?;
         for (key, value) in &self.policy {
             Policy::check_key(key).map_err(invalid)?;
-            merged[key.replace('_', "-")] = value.clone();
+            if !value.is_null() {
+                merged[key.replace('_', "-")] = value.clone();
+            }
         }
         let mut policy: Policy =
             serde_path_to_error::deserialize(merged).map_err(|error| invalid(error.to_string()))?;
@@ -86,5 +88,17 @@ impl Request {
         policy.hide.retain(|path| !base.hide.contains(path));
         policy.hide.splice(..0, base.hide.iter().cloned());
         Ok(policy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn null_stands_for_a_key_that_is_left_out() {
+        let line = br#"{"command": ["true"], "env": [], "stdin": null, "policy": {"files": null}}"#;
+        let base = Policy::from_toml("files = 7").unwrap();
+        assert_eq!(parse(line).1.unwrap().policy(&base).unwrap(), base);
     }
 }

@@ -20,7 +20,7 @@ int main(int count, char **words) {
 /// An `/etc` whose resolver file and CA bundle are chains of links that end beside secrets.
 const LINKED_ETC: &str = r#"
     mkdir -p etc/ssl/certs etc/ssl/private etc/static state/resolve state/trust
-    cp -a /etc/ld.so.cache /etc/alternatives etc
+    cp -RP /etc/ld.so.cache /etc/alternatives etc
     echo 'hosts: files dns' > etc/nsswitch.conf
     echo 'nameserver 127.0.0.1' > state/resolve/stub.conf
     ln -s "$PWD/state/resolve/stub.conf" etc/static/resolv.conf

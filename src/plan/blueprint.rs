@@ -158,11 +158,12 @@ impl Blueprint {
         paths: impl Iterator<Item = (&'a Path, bool)>,
     ) -> Vec<(PathBuf, PathBuf)> {
         let view = self.view_for(program);
+        // A path of the host's can be shown below the job's own `/tmp`.
         let is_own = |path: &Path| {
-            self.base
-                .mounts
-                .iter()
-                .any(|own| path.starts_with(&own.path) || Path::new(&own.path).starts_with(path))
+            self.base.mounts.iter().any(|own| {
+                (path.starts_with(&own.path) && own.path != "/tmp")
+                    || Path::new(&own.path).starts_with(path)
+            })
         };
         paths
             .filter_map(|(path, listed)| {

@@ -1,0 +1,8 @@
+//! `pdfx-exec`, as other programs call it.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod batch;
+mod run;
+mod serve;

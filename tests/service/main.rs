@@ -1,0 +1,11 @@
+//! The library inside a busy, threaded or async service.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod api;
+mod both_apis;
+mod launcher;
+mod load;
+mod policies;
+mod pool;

@@ -3,12 +3,11 @@
 use std::ffi::OsString;
 
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
-use landlock::{RulesetCreated, RulesetError, Scope};
+use landlock::{RestrictSelf, RulesetCreated, RulesetError, Scope};
 use serde::{Deserialize, Serialize};
 
 /// ABI 1 refuses every rename across folders, which breaks real tools.
 const OLDEST_USABLE_ABI: u8 = 2;
-const NEWEST_KNOWN_ABI: u8 = ABI::V10 as u8;
 /// From here on, abstract Unix sockets and signals outside the job are out of reach.
 pub const ABI_WITH_SCOPES: u8 = 6;
 /// From here on, a socket file can be connected to only where a rule says so.
@@ -42,9 +41,16 @@ pub fn ruleset(abi: u8) -> Result<RulesetCreated, RulesetError> {
     ruleset.create()
 }
 
+/// The ABI that the kernel claims, or the newest that we know. With no flags, this changes nothing.
+fn claimed_abi() -> u8 {
+    let status = RestrictSelf::default().no_new_privs(false).apply();
+    status.map_or(ABI::Unsupported, |status| status.landlock.into()) as u8
+}
+
 /// The newest ABI whose rights the kernel accepts. Some kernels claim more than that.
 pub fn enforced_abi() -> Result<Option<u8>, std::io::Error> {
-    for abi in (OLDEST_USABLE_ABI..=NEWEST_KNOWN_ABI).rev() {
+    // Some ABIs add no right, so an older kernel would accept their rulesets too.
+    for abi in (OLDEST_USABLE_ABI..=claimed_abi()).rev() {
         match ruleset(abi).map_err(|error| *landlock::Errno::from(error)) {
             Ok(_) => return Ok(Some(abi)),
             // Running short of descriptors must not read as a kernel without Landlock.

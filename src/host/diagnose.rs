@@ -1,10 +1,9 @@
 //! From a failed step to its cause on this host, and the narrowest fix.
 
-use std::fs;
-use std::path::Path;
-
 use libc::{EACCES, ECONNRESET, EINVAL, ENOENT, ENOSPC, ENOSYS, EPERM, EPIPE};
 
+use super::facts::{Runtime, apparmor_label, apparmor_restricts, impossible_platform, is_chrooted};
+use super::facts::{is_filtered, kernel_version, runtime, sysctl};
 use super::probe::NAMESPACES;
 use crate::budget::cgroup::DELEGATION_HINT;
 use crate::error::{Error, ErrorKind, is_shortage};
@@ -12,6 +11,9 @@ use crate::wire::{Failure, Step};
 
 const BUSY_HINT: &str =
     "the host is short of processes, descriptors or memory: try again, or run fewer jobs at once";
+
+const KERNEL_HINT: &str = "the sandbox needs Linux 5.14 or later";
+const OLDEST_KERNEL: (u32, u32) = (5, 14);
 
 /// A process that guards the job has died, and the job with it.
 pub fn lost() -> Error {
@@ -38,6 +40,9 @@ type Diagnosis = (ErrorKind, Option<String>, String);
 fn cause(failure: &Failure) -> Diagnosis {
     let plain = |kind, hint: &str| (kind, None, hint.to_owned());
     let is_root = rustix::process::geteuid().is_root();
+    if let Some(diagnosis) = hopeless_host(failure) {
+        return diagnosis;
+    }
     match (failure.step, failure.errno) {
         (Step::Namespaces, ENOSPC) => out_of_namespaces(),
         (_, errno) if is_shortage(errno) => plain(ErrorKind::Busy, BUSY_HINT),
@@ -86,7 +91,7 @@ fn cause(failure: &Failure) -> Diagnosis {
         ),
         (Step::PivotRoot, _) => (ErrorKind::PivotRoot, None, filter_hint()),
         (Step::Root | Step::Mount | Step::Source, ENOSYS) if !is_filtered() => {
-            plain(ErrorKind::UnsupportedHost, "the sandbox needs Linux 5.14 or later")
+            plain(ErrorKind::UnsupportedHost, KERNEL_HINT)
         }
         (Step::Root | Step::Mount | Step::Source, EPERM | ENOSYS)
         | (Step::Root | Step::Mount, EACCES) => (ErrorKind::MountDenied, None, mount_hint()),
@@ -105,17 +110,31 @@ fn cause(failure: &Failure) -> Diagnosis {
             ErrorKind::Setup,
             "the folder must exist inside the sandbox, and be open to the tool's user",
         ),
+        (Step::Hostname, EPERM) if matches!(runtime(), Runtime::Systemd) => plain(
+            ErrorKind::Setup,
+            "in the unit, leave out ProtectHostname and allow `sethostname setdomainname` in SystemCallFilter, as in deploy/systemd",
+        ),
         _ if is_filtered() => (ErrorKind::Setup, None, filter_hint()),
         _ => plain(ErrorKind::Setup, "`pdfx-exec check` tests this host step by step"),
     }
 }
 
-fn sysctl(name: &str) -> Option<u64> {
-    fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")))
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
+/// A host on which no setting can help. It is asked only after a refusal, so that a kernel with
+/// backports is never turned away for its version.
+fn hopeless_host(failure: &Failure) -> Option<Diagnosis> {
+    let is_early = matches!(failure.step, Step::Supervise | Step::Namespaces | Step::IdMap);
+    if is_early
+        && matches!(failure.errno, EPERM | EACCES | ENOSYS | EINVAL)
+        && let Some(platform) = impossible_platform()
+    {
+        let hint = "run it on a Linux VM, a container host that you control, or WSL2";
+        let cause = format!("{platform} offers no user namespaces");
+        return Some((ErrorKind::UnsupportedHost, Some(cause), hint.into()));
+    }
+    let (major, minor) = kernel_version()
+        .filter(|version| matches!(failure.errno, ENOSYS | EINVAL) && *version < OLDEST_KERNEL)?;
+    let cause = format!("Linux {major}.{minor} is too old");
+    Some((ErrorKind::UnsupportedHost, Some(cause), KERNEL_HINT.into()))
 }
 
 fn turn_on(name: &str, value: u32) -> Diagnosis {
@@ -147,19 +166,11 @@ fn namespaces_refused(errno: i32) -> Diagnosis {
     const SWITCH: &str = "kernel.unprivileged_userns_clone";
     let denied =
         |cause: &str, hint: String| (ErrorKind::NamespacesDenied, Some(cause.into()), hint);
-    if let Some(platform) = impossible_platform() {
-        let hint = "run it on a Linux VM, a container host that you control, or WSL2";
-        return (
-            ErrorKind::UnsupportedHost,
-            Some(format!("{platform} offers no user namespaces")),
-            hint.into(),
-        );
-    }
     match errno {
         EPERM if sysctl(SWITCH) == Some(0) => turn_on(SWITCH, 1),
         EPERM if is_chrooted() => denied("the kernel gives none to a process in a chroot", "run it outside the chroot, or enter the folder with pivot_root".into()),
-        _ if is_filtered() => denied("a seccomp filter refuses them", filter_hint()),
         EPERM | EACCES if apparmor_restricts() => apparmor(),
+        _ if is_filtered() => denied("a seccomp filter refuses them", filter_hint()),
         EPERM | EACCES => denied(
             "a security module or a chroot refuses them",
             "look in the audit log (`journalctl -k`) for the denial, and allow user namespaces for this program".into(),
@@ -168,60 +179,22 @@ fn namespaces_refused(errno: i32) -> Diagnosis {
     }
 }
 
-fn impossible_platform() -> Option<&'static str> {
-    let variable = |name| std::env::var(name).unwrap_or_default();
-    let platforms = [
-        // WSL2 spells it in lower case.
-        (rustix::system::uname().release().to_bytes().ends_with(b"-Microsoft"), "WSL1"),
-        (!variable("AWS_LAMBDA_FUNCTION_NAME").is_empty(), "AWS Lambda"),
-        (variable("AWS_EXECUTION_ENV") == "AWS_ECS_FARGATE", "AWS Fargate"),
-    ];
-    platforms.into_iter().find_map(|(is_here, name)| is_here.then_some(name))
-}
-
-/// The mount table lists only what is below the root, so it lacks a root that is no mount.
-fn is_chrooted() -> bool {
-    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    !table.is_empty()
-        && !String::from_utf8_lossy(&table).lines().any(|line| line.split(' ').nth(4) == Some("/"))
-}
-
-fn is_filtered() -> bool {
-    let status = fs::read("/proc/thread-self/status").unwrap_or_default();
-    String::from_utf8_lossy(&status).lines().any(|line| line == "Seccomp:\t2")
-}
-
-fn apparmor_restricts() -> bool {
-    sysctl("kernel.apparmor_restrict_unprivileged_userns") == Some(1)
-}
-
 fn apparmor() -> Diagnosis {
-    let hint = "install deploy/apparmor/pdfx-exec in /etc/apparmor.d with this program's path in it, and run \
-                `apparmor_parser -r /etc/apparmor.d/pdfx-exec`; a Rust service can use SandboxBuilder::helper with that pdfx-exec";
-    (
-        ErrorKind::ApparmorRestricted,
-        Some("AppArmor grants user namespaces only to programs with a profile".into()),
-        hint.into(),
-    )
-}
-
-enum Runtime {
-    Kubernetes,
-    Container,
-    Systemd,
-    Unknown,
-}
-
-fn runtime() -> Runtime {
-    let is_set = |name| std::env::var_os(name).is_some();
-    match () {
-        () if is_set("KUBERNETES_SERVICE_HOST") => Runtime::Kubernetes,
-        () if ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists()) => {
-            Runtime::Container
-        }
-        () if is_set("INVOCATION_ID") => Runtime::Systemd,
-        () => Runtime::Unknown,
+    const FILE: &str = "/etc/apparmor.d/pdfx-exec";
+    // Anything else would need quoting, for the shell and for AppArmor.
+    let is_plain = |path: &&str| path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    let program = std::env::current_exe().unwrap_or_default();
+    let program = program.to_str().filter(|path| path.starts_with('/')).filter(is_plain);
+    let mut hint = format!(
+        "as root, run `echo 'abi <abi/4.0>, profile pdfx-exec {} flags=(unconfined) {{ userns, }}' >{FILE} \
+         && apparmor_parser -r {FILE}`; with SandboxBuilder::helper, name the helper there, as deploy/apparmor/pdfx-exec does",
+        program.unwrap_or("/PATH/OF/THIS/PROGRAM")
+    );
+    if is_filtered() {
+        hint += &format!("; if it still fails, {}", filter_hint());
     }
+    let cause = "AppArmor grants user namespaces only to programs with a profile";
+    (ErrorKind::ApparmorRestricted, Some(cause.into()), hint)
 }
 
 fn filter_hint() -> String {
@@ -239,9 +212,13 @@ fn filter_hint() -> String {
 }
 
 fn mount_hint() -> String {
-    let profile = fs::read_to_string("/proc/self/attr/current").unwrap_or_default();
-    match profile.trim().strip_suffix(" (enforce)") {
-        Some(name) => format!("the AppArmor profile {name:?} refuses mounts: use one that allows them (Docker: `--security-opt apparmor=unconfined`)"),
+    let fix = match runtime() {
+        Runtime::Kubernetes => "set the pod's appArmorProfile, as in deploy/kubernetes/pod.yaml",
+        Runtime::Container => "start the container with `--security-opt apparmor=unconfined`",
+        Runtime::Systemd | Runtime::Unknown => "add `mount, umount, pivot_root,` to it",
+    };
+    match apparmor_label().strip_suffix(" (enforce)") {
+        Some(name) => format!("the AppArmor profile {name:?} refuses mounts: {fix}"),
         None if is_filtered() => filter_hint(),
         None => "a security module refuses mounts in a user namespace: look in the audit log (`journalctl -k`) for the denial".into(),
     }

@@ -2,6 +2,7 @@
 
 mod check;
 mod diagnose;
+mod facts;
 mod probe;
 
 pub use check::{Check, HostReport};

@@ -21,6 +21,8 @@ const PREFIX: &str = "pdfx-job-";
 const MEMORY_SLACK: u64 = 2 << 20;
 /// `pids.max` takes no more than the kernel can have.
 const MOST_PROCESSES: u64 = 1 << 22;
+/// Each reads `max` when it sets no limit.
+const OWN_LIMITS: [&str; 4] = ["memory.max", "memory.high", "pids.max", "cpu.max"];
 pub const DELEGATION_HINT: &str = "pass --cgroup a cgroup v2 folder that this user can write, that holds no process itself, \
      and that shares such a parent with the caller; with systemd, set Delegate=yes and DelegateSubgroup=main";
 
@@ -64,26 +66,32 @@ fn prepare(folder: &Path) -> io::Result<()> {
     }
     is_writable(folder)?;
     if !lists_controllers(folder, "cgroup.subtree_control") {
-        write_at(CWD, folder.join("cgroup.subtree_control"), "+memory +pids")?;
+        match write_at(CWD, folder.join("cgroup.subtree_control"), "+memory +pids") {
+            Err(Errno::BUSY) => return Err(io::Error::other("it holds processes itself")),
+            enabled => enabled?,
+        }
     }
     Ok(())
 }
 
-/// The parent of the caller's own group, if that was delegated to it and is ready for use. It is
-/// not used if the caller has a memory limit of its own, from which jobs would then escape.
+/// The parent of the caller's own group, if that was delegated to it. It is not used if
+/// the caller has limits of its own, from which jobs would then escape.
 fn delegated_to_caller() -> Option<PathBuf> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let own = Path::new(MOUNT).join(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
-    let parent = own.parent().filter(|parent| {
-        parent.starts_with(MOUNT) && lists_controllers(parent, "cgroup.subtree_control")
-    })?;
+    // A user owns the slices of their own systemd, which alone may make groups in them.
+    let is_slice = |folder: &Path| folder.extension().is_some_and(|kind| kind == "slice");
+    let parent = own.parent().filter(|parent| parent.starts_with(MOUNT) && !is_slice(parent))?;
     let is_marked = |name| rustix::fs::getxattr(parent, name, &mut [0u8; 8]).is_ok();
     let is_delegated = match rustix::process::geteuid().as_raw() {
         0 => is_marked("user.delegate") || is_marked("trusted.delegate"),
         uid => parent.metadata().ok()?.uid() == uid,
     };
-    let is_unlimited = fs::read_to_string(own.join("memory.max")).ok()?.trim() == "max";
-    (is_delegated && is_unlimited && is_writable(parent).is_ok()).then(|| parent.into())
+    let is_unlimited = OWN_LIMITS.iter().all(|file| match fs::read_to_string(own.join(file)) {
+        Ok(limit) => limit.starts_with("max"),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    });
+    (is_delegated && is_unlimited && prepare(parent).is_ok()).then(|| parent.into())
 }
 
 /// Removes the groups of supervisors that were killed. A live one holds a lock on its group.

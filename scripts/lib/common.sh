@@ -63,7 +63,7 @@ unpacked_command() {
     local libraries
     libraries=$1/usr/lib/$(uname -m)-linux-gnu
     # shellcheck disable=SC2034
-    unpacked=("$libraries"/ld-linux-*.so.* --library-path "$libraries" "$1/$2")
+    unpacked=("$libraries"/ld-linux-*.so.* --library-path "$libraries:$libraries/systemd" "$1/$2")
 }
 
 # conda_tools NAME PACKAGE...

@@ -63,19 +63,19 @@ impl Engine {
             )),
         };
         let blueprint = Blueprint::new(policy.clone(), store.as_deref().map(Store::path))?;
+        let credentials = Credentials::current();
         Ok(Self {
-            credentials: Credentials::current(),
             origin: options.origin.clone(),
             cgroup: cgroup::choose(policy)?,
             blueprint: Mutex::new((Instant::now(), Arc::new(blueprint))),
             store,
-            launcher: Mutex::new(Arc::new(Launcher::start(&options.origin)?)),
+            launcher: Mutex::new(Arc::new(Launcher::start(&options.origin, &credentials)?)),
+            credentials,
         })
     }
 
     fn is_current(&self) -> bool {
-        self.credentials == Credentials::current()
-            && self.store.as_deref().is_none_or(Store::exists)
+        self.credentials.are_still_held() && self.store.as_deref().is_none_or(Store::exists)
     }
 
     pub fn blueprint(&self) -> Result<Arc<Blueprint>> {
@@ -94,7 +94,7 @@ impl Engine {
     pub fn launcher(&self) -> Result<Arc<Launcher>> {
         let mut launcher = lock(&self.launcher);
         if !launcher.is_alive() {
-            *launcher = Arc::new(Launcher::start(&self.origin)?);
+            *launcher = Arc::new(Launcher::start(&self.origin, &self.credentials)?);
         }
         Ok(launcher.clone())
     }

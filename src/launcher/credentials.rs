@@ -8,17 +8,26 @@ use rustix::process::{self, Gid, Uid};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 /// The service's own view of its privileges. When they change, it starts a new launcher.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Credentials([Uid; 2], [Gid; 2], Vec<Gid>, Option<CapabilitySet>);
+#[derive(Debug)]
+pub struct Credentials {
+    ids: ([Uid; 2], [Gid; 2], Vec<Gid>),
+    pub capabilities: CapabilitySet,
+}
 
 impl Credentials {
     pub fn current() -> Self {
-        Self(
-            [process::getuid(), process::geteuid()],
-            [process::getgid(), process::getegid()],
-            process::getgroups().unwrap_or_default(),
-            capabilities(None).ok().map(|sets| sets.permitted),
-        )
+        let (uids, gids) =
+            ([process::getuid(), process::geteuid()], [process::getgid(), process::getegid()]);
+        Self {
+            ids: (uids, gids, process::getgroups().unwrap_or_default()),
+            capabilities: capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.permitted),
+        }
+    }
+
+    /// Capabilities belong to threads, so the least that any calling thread has had is what counts.
+    pub fn are_still_held(&self) -> bool {
+        let now = Self::current();
+        self.ids == now.ids && now.capabilities.contains(self.capabilities)
     }
 }
 
@@ -30,12 +39,8 @@ pub struct ServiceStatus {
 
 impl ServiceStatus {
     /// Also drops what this process regained by its exec, as uid 0 does.
-    pub fn follow(file: File) -> io::Result<Self> {
+    pub fn follow(file: File, services: CapabilitySet) -> io::Result<Self> {
         let at_start = privilege_lines(&file)?;
-        let permitted = at_start
-            .iter()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("CapPrm:")?.trim(), 16).ok());
-        let services = CapabilitySet::from_bits_retain(permitted.unwrap_or(0));
         let mut own = capabilities(None)?;
         own.permitted &= services;
         own.effective &= services;

@@ -53,7 +53,7 @@ pub enum Launcher {
 }
 
 impl Launcher {
-    pub fn start(origin: &Origin) -> Result<Self> {
+    pub fn start(origin: &Origin, credentials: &Credentials) -> Result<Self> {
         let kind = ErrorKind::Launcher;
         if let Origin::ThisProcess = origin {
             let own_pidfd = pidfd(getpid()).cannot(kind, "open a pidfd")?;
@@ -66,7 +66,7 @@ impl Launcher {
         drop(command);
         let pidfd =
             pidfd(Pid::from_child(&child)).cannot_at(kind, "watch the launcher", &program)?;
-        let greeting = greet(&channel);
+        let greeting = greet(&channel, credentials);
         if greeting.as_ref().is_ok_and(|version| *version == process::version()) {
             return Ok(Self::Separate { channel, pidfd });
         }
@@ -119,9 +119,9 @@ fn pidfd(pid: Pid) -> Result<OwnedFd, Errno> {
 }
 
 /// Shows the launcher where to follow our privileges, and returns its version.
-fn greet(channel: &Channel) -> io::Result<String> {
+fn greet(channel: &Channel, credentials: &Credentials) -> io::Result<String> {
     let status = std::fs::File::open("/proc/self/status")?;
-    channel.send(&true, &[status.as_fd()])?;
+    channel.send(&credentials.capabilities.bits(), &[status.as_fd()])?;
     if wire::wait_for(channel, PollFlags::IN, GREETING_TIMEOUT).is_empty() {
         return Err(Errno::TIMEDOUT.into());
     }

@@ -92,8 +92,11 @@ fn serve() -> io::Result<()> {
     deaths.thread_set_mask()?;
     let deaths = SignalFd::with_flags(&deaths, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
-    let (_, mut fds) = requests.expect::<bool>()?;
-    let service = ServiceStatus::follow(fds.pop().ok_or(Errno::BADMSG)?.into())?;
+    let (capabilities, mut fds) = requests.expect()?;
+    let service = ServiceStatus::follow(
+        fds.pop().ok_or(Errno::BADMSG)?.into(),
+        rustix::thread::CapabilitySet::from_bits_retain(capabilities),
+    )?;
     let service_pidfd = pidfd(parent)?;
     let launcher = Launcher { requests, own_pidfd: pidfd(process::getpid())?, service };
     launcher.requests.send(&version(), &[])?;

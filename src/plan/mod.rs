@@ -11,7 +11,7 @@ mod home;
 mod identity;
 pub mod landlock;
 pub mod ld_cache;
-mod libraries;
+pub mod libraries;
 mod mounts;
 mod prefix;
 mod program;
@@ -30,7 +30,7 @@ pub use environment::Environment;
 pub use identity::{IdMap, Mapping};
 pub use mounts::{TMPFS_INODE_BYTES, TMPFS_SLACK};
 pub use program::Program;
-pub use view::part_within;
+pub use view::{FileView, part_within};
 
 /// Where the tool sees its workspace.
 pub const WORK: &str = "/work";

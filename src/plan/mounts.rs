@@ -36,7 +36,8 @@ pub fn view(
     for path in &policy.ro {
         let route = added_route(&view, path)?;
         view.show(&route);
-        if !sockets_are_guarded {
+        // Landlock's rule for the job's own `/tmp` also covers what is mounted below it.
+        if !sockets_are_guarded || SCRATCH.iter().any(|own| route.real.starts_with(own)) {
             hide_sockets(&mut view, &route).cannot_at(ErrorKind::InvalidPolicy, "search", path)?;
         }
     }
@@ -111,11 +112,11 @@ fn added_route(view: &FileView, path: &Path) -> Result<Route> {
     Ok(route)
 }
 
-/// A read-only mount does not stop `connect`, so where Landlock cannot either, sockets are covered.
+/// A read-only mount does not close sockets or FIFOs, so where Landlock cannot, they are covered.
 fn hide_sockets(view: &mut FileView, route: &Route) -> io::Result<()> {
     let mut pending = vec![(route.real.clone(), route.real.metadata()?.file_type())];
     while let Some((path, kind)) = pending.pop() {
-        if kind.is_socket() {
+        if kind.is_socket() || kind.is_fifo() {
             view.hide(&path, false);
         } else if kind.is_dir() && !view.hides(&path) {
             for entry in if_present(path.read_dir())?.into_iter().flatten() {

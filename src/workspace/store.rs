@@ -46,7 +46,10 @@ impl Store {
                 // Someone else has taken the name.
                 Ok(None) => shared_path = usual.with_added_extension(super::random_name()?),
                 Err(Errno::NOENT | Errno::WOULDBLOCK) => {}
-                Err(errno) => return Err(errno.into()),
+                Err(errno) => {
+                    let _ = fs::rmdir(&shared_path);
+                    return Err(errno.into());
+                }
             }
         }
         Err(Errno::AGAIN.into())
@@ -66,8 +69,9 @@ impl Store {
         let name =
             CString::new(format!("{PREFIX}{}", super::random_name()?)).map_err(|_| Errno::INVAL)?;
         fs::mkdirat(&shared, &name, Mode::RWXU)?;
-        let own = fs::openat(&shared, &name, FOLDER, Mode::empty())?;
-        fs::flock(&own, FlockOperation::NonBlockingLockExclusive)?;
+        let own = claim(shared.as_fd(), &name).inspect_err(|_| {
+            let _ = fs::unlinkat(&shared, &name, AtFlags::REMOVEDIR);
+        })?;
         fs::statat(&shared, &name, AtFlags::SYMLINK_NOFOLLOW)?;
         Ok(Some(Self {
             shared_path: shared_path.into(),

@@ -237,13 +237,15 @@ fn hosts_abstract_sockets_are_out_of_reach_with_the_network_on() {
 
 #[test]
 fn socket_file_under_a_read_only_path_cannot_be_connected_to() {
-    let scratch = Scratch::new();
-    let path = scratch.folder("shown/deep").join("socket");
-    let _listener = UnixListener::bind(&path).unwrap();
-    chmod(&path, 0o777);
-    let attempt = format!("connect {}", path.display());
-    assert_eq!(scratch.host_probe(&attempt), "ok\n");
-    for options in ["--ro shown", "--ro shown --landlock off"] {
-        assert_ne!(scratch.probe(options, &attempt).ok(), "ok\n");
+    // Below `/tmp` Landlock allows more, so both places count.
+    for scratch in [Scratch::new(), Scratch::under("/var/tmp")] {
+        let path = scratch.folder("shown/deep").join("socket");
+        let _listener = UnixListener::bind(&path).unwrap();
+        chmod(&path, 0o777);
+        let attempt = format!("connect {}", path.display());
+        assert_eq!(scratch.host_probe(&attempt), "ok\n");
+        for options in ["--ro shown", "--ro shown --landlock off"] {
+            assert_ne!(scratch.probe(options, &attempt).ok(), "ok\n");
+        }
     }
 }

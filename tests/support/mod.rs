@@ -25,7 +25,12 @@ pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
     pub fn new() -> Self {
-        let scratch = Self(tempfile::Builder::new().prefix("pdfx-test-").tempdir().unwrap());
+        Self::under(std::env::temp_dir())
+    }
+
+    pub fn under(folder: impl AsRef<Path>) -> Self {
+        let scratch =
+            Self(tempfile::Builder::new().prefix("pdfx-test-").tempdir_in(folder).unwrap());
         chmod(scratch.path(), 0o755);
         chmod(scratch.folder("tmp"), 0o1777);
         scratch

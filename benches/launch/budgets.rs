@@ -1,0 +1,104 @@
+//! What the watchdog costs, and how far a job gets past a budget before it is stopped.
+
+use std::time::Duration;
+
+use crate::Bench;
+use crate::measure::{Contender, by_turns, children, print, succeed};
+
+fn build_probe(bench: &Bench) {
+    succeed(&mut bench.command("cc -O1 -pthread -o probe probe.c"));
+}
+
+fn cpu_of(process: u32) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    let nanoseconds = |stat: String| stat.split(' ').next().unwrap().parse::<u64>().unwrap();
+    Duration::from_nanos(
+        threads
+            .map(|thread| {
+                nanoseconds(std::fs::read_to_string(thread.path().join("schedstat")).unwrap())
+            })
+            .sum(),
+    )
+}
+
+pub fn cost(bench: &Bench) {
+    const SETTLING: Duration = Duration::from_secs(3);
+    const WINDOW: Duration = Duration::from_secs(10);
+    build_probe(bench);
+    println!("\n| Job | Watchdog, in % of a core |\n|---|---|");
+    for (name, probe) in [
+        ("one busy process", "burn 1 14000"),
+        ("4 processes of 100 MiB", "hog 4 100 14000"),
+        ("50,000 files", "files 50000 0 14000"),
+        ("500 threads", "threads 500 14000"),
+    ] {
+        let mut run = bench.command(&format!("pdfx-exec run -- ./probe {probe}")).spawn().unwrap();
+        std::thread::sleep(SETTLING);
+        let supervisor = children(run.id())[0];
+        let before = cpu_of(supervisor);
+        std::thread::sleep(WINDOW);
+        println!(
+            "| {name} | {:.2} |",
+            (cpu_of(supervisor) - before).as_secs_f64() * 100.0 / WINDOW.as_secs_f64()
+        );
+        assert!(run.wait().unwrap().success());
+    }
+    // The first ends before the first scan, and the others at different points between two.
+    let overhead = |sleep: u64| {
+        let mut command = bench.command(&format!("pdfx-exec run -- sleep 0.{sleep:03}"));
+        let run = move || {
+            crate::measure::timed(|| drop(succeed(&mut command))) - Duration::from_millis(sleep)
+        };
+        Contender { name: format!("sleep {sleep} ms"), run: Box::new(run) }
+    };
+    print(
+        "Time beyond the tool's own",
+        &by_turns(30, Duration::from_millis(5), [5, 25, 42, 77].map(overhead).into()),
+        &[],
+    );
+}
+
+pub fn overshoot(bench: &Bench) {
+    const RUNS: usize = 10;
+    const MIB: f64 = (1 << 20) as f64;
+    build_probe(bench);
+    let usage = |key: &'static str, unit: f64| {
+        move |report: &serde_json::Value| report["usage"][key].as_f64().unwrap() / unit
+    };
+    let kept = |script: &'static str| {
+        move |_: &serde_json::Value| {
+            String::from_utf8(succeed(&mut bench.sh(script)))
+                .unwrap()
+                .trim()
+                .parse::<f64>()
+                .unwrap()
+        }
+    };
+    type Reached<'a> = &'a dyn Fn(&serde_json::Value) -> f64;
+    let cases: [(&str, &str, &str, Reached<'_>); 9] = [
+        ("--timeout 200ms", "burn 2 5000", "ms", &usage("wall_ms", 1.0)),
+        ("--timeout 1s", "burn 1000 200", "ms", &usage("wall_ms", 1.0)),
+        ("--cpu-time 500ms", "burn 6 2000", "ms", &usage("cpu_ms", 1.0)),
+        ("--cpu-time 500ms", "burn 1000 200", "ms", &usage("cpu_ms", 1.0)),
+        ("--memory 256M", "hog 0 2048 1000", "MiB", &usage("peak_memory_bytes", MIB)),
+        ("--memory 256M", "hog 8 512 1000", "MiB", &usage("peak_memory_bytes", MIB)),
+        ("--memory 256M", "hog 500 8 1000", "MiB", &usage("peak_memory_bytes", MIB)),
+        ("--disk 64M", "files 200 10 1000", "MiB", &kept("du -sm job | cut -f1")),
+        ("--files 1000", "files 100000 0 1000", "entries", &kept("ls job | wc -l")),
+    ];
+    println!("\n| Budget | Probe | Worst of {RUNS} |\n|---|---|---|");
+    for (budget, probe, unit, reached) in cases {
+        let once = |_| {
+            succeed(&mut bench.sh("rm -rf job; mkdir job"));
+            let output = bench
+                .command(&format!(
+                    "pdfx-exec run -w job --report report {budget} -- ./probe {probe}"
+                ))
+                .output()
+                .unwrap();
+            assert_eq!(output.status.code(), Some(124), "{output:?}");
+            reached(&serde_json::from_slice(&std::fs::read("report").unwrap()).unwrap())
+        };
+        println!("| {budget} | {probe} | {:.0} {unit} |", (0..RUNS).map(once).fold(0.0, f64::max));
+    }
+}

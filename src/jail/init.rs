@@ -22,18 +22,34 @@ use crate::{sys, workspace};
 pub fn main(plan: &Plan, ports: Ports, link: &Channel) -> i32 {
     let Ports { events, start, workspace_mount } = ports;
     let run = || {
-        if let Start::Parked { commands, stdio } = &start {
-            // The supervisor's own descriptors lead to the host.
-            let mut ports = Vec::from([link, &events, commands].map(AsFd::as_fd));
-            ports.extend(stdio.iter().chain(&workspace_mount).map(AsFd::as_fd));
-            sys::descriptors::close_all_except(&ports).during(Step::Init)?;
+        match &start {
+            Start::Parked { commands, stdio } => {
+                // The supervisor's own descriptors lead to the host.
+                let mut ports = Vec::from([link, &events, commands].map(AsFd::as_fd));
+                ports.extend(stdio.iter().chain(&workspace_mount).map(AsFd::as_fd));
+                sys::descriptors::close_all_except(&ports)
+            }
+            Start::Inheriting { withheld, .. } => withheld.map_or(Ok(()), sys::descriptors::close),
         }
+        .during(Step::Init)?;
+        let inherits = matches!(start, Start::Inheriting { .. });
         prepare(plan, link)?;
+        if let Start::Inheriting { announce: true, .. } = start {
+            link.send(&Order::Proceed, &[])
+                .and_then(|()| link.expect::<Order>())
+                .during(Step::Init)?;
+        }
         let proc = mounts::enter_new_root(&plan.mounts, workspace_mount, link)?;
-        let _locks = plan.locks.iter().map(lock).collect::<Result<Vec<_>, _>>()?;
+        let locks = plan.locks.iter().map(lock).collect::<Result<Vec<_>, _>>()?;
         let children = watch_children().during(Step::Init)?;
         privileges::drop_for_init()?;
         let tool = tool::spawn(plan, start, tool::Reports { events: &events, link, proc })?;
+        if inherits {
+            // A pipe that the tool closes must not stay open here.
+            let mut own = vec![link.as_fd(), events.as_fd(), children.as_fd()];
+            own.extend(locks.iter().map(AsFd::as_fd));
+            sys::descriptors::close_all_except(&own).during(Step::Init)?;
+        }
         let ending = wait_for(tool.pid, &children, link).during(Step::Init)?;
         finish(plan, ending, tool.cpu_before_exec).during(Step::Measure)
     };

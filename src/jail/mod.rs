@@ -12,7 +12,7 @@ mod new_root;
 mod privileges;
 mod tool;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 
 use nix::sched::CloneFlags;
@@ -39,7 +39,15 @@ pub enum Start {
     /// Confine first, then wait for the command. The tool gets only these three descriptors.
     Parked { commands: Channel, stdio: [OwnedFd; 3] },
     /// Run this, with the descriptors that exec would leave open, once `gate` is readable.
-    Inheriting { exec: Exec, gate: Option<OwnedFd> },
+    /// `PWD` is added, and a file of no known format goes to `/bin/sh`, as with `execvp`.
+    Inheriting {
+        exec: Exec,
+        gate: Option<OwnedFd>,
+        /// Pause between [`Jail::wait_for_namespaces`] and [`Jail::proceed`].
+        announce: bool,
+        /// A descriptor of the supervisor's, whose reader may wait for its end before opening `gate`.
+        withheld: Option<RawFd>,
+    },
 }
 
 /// A running jail, from outside. Dropping it kills it.
@@ -69,6 +77,17 @@ impl Jail {
         let init = Child::spawn(flags, cgroup, |link| init::main(plan, ports, link))?;
         init.map_ids(&plan.ids, namespaces::AlsoMap::Nobody)?;
         Ok(Self { init })
+    }
+
+    /// For a jail that announces itself: waits until init is in all its namespaces, or has ended.
+    pub fn wait_for_namespaces(&self) -> Result<(), Failure> {
+        self.init.link.receive::<Order>().map(drop).during(Step::Supervise)
+    }
+
+    /// Lets a jail that has announced itself build its root.
+    pub fn proceed(&self) {
+        // An init that has failed meanwhile has said why itself.
+        let _ = self.init.link.send(&Order::Proceed, &[]);
     }
 
     pub fn attend(&self) -> Result<Progress, Failure> {

@@ -71,6 +71,10 @@ impl Builder<'_> {
                 Err(error) if *optional && error.kind() == io::ErrorKind::NotFound => return Ok(()),
                 copy => restrict(copy.during_at(Step::Source, source)?, flags(*access)),
             },
+            MountKind::BindSame { source, access, identity } => restrict(
+                self.copy_same(source, *identity).during_at(Step::Source, source)?,
+                flags(*access),
+            ),
             MountKind::BindData { mode, contents, access } => restrict(
                 self.lone_file(*mode, contents).during_at(Step::Create, path)?,
                 flags(*access),
@@ -101,7 +105,9 @@ impl Builder<'_> {
                 let options = [("ptmxmode", "0666".into()), ("mode", "620".into())];
                 fresh("devpts", &options, NOSUID | NOEXEC).map(|(_, mount)| mount)
             }
-            MountKind::Mqueue => fresh("mqueue", &[], PLAIN | NOEXEC).map(|(_, mount)| mount),
+            MountKind::Mqueue => {
+                fresh("mqueue", &[], MountAttrFlags::empty()).map(|(_, mount)| mount)
+            }
         };
         detached.and_then(|detached| self.place(mount, detached)).during_at(Step::Mount, path)
     }
@@ -125,23 +131,20 @@ impl Builder<'_> {
         }
     }
 
+    fn copy_same(&self, source: &OsStr, identity: (u64, u64)) -> io::Result<OwnedFd> {
+        let copy = self.copy_from_host(source)?;
+        let found = fs::fstat(&copy)?;
+        if (found.st_dev, found.st_ino) == identity { Ok(copy) } else { Err(Errno::STALE.into()) }
+    }
+
     fn place(&mut self, mount: &Mount, detached: OwnedFd) -> Result<(), Errno> {
         let name =
-            self.root.resolve(mount.path.as_ref(), Some(mount.parent_mode), LastLink::Follow)?;
-        if let Some(name) = &name {
-            let made = match FileType::from_raw_mode(fs::fstat(&detached)?.st_mode) {
-                FileType::Directory => {
-                    fs::mkdirat(self.root.folder(), name, Mode::from_raw_mode(0o755))
-                }
-                _ => fs::mknodat(
-                    self.root.folder(),
-                    name,
-                    FileType::RegularFile,
-                    Mode::from_raw_mode(0o444),
-                    0,
-                ),
-            };
-            made.or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
+            self.root.resolve(mount.path.as_ref(), Some(mount.parent_mode), LastLink::Refuse)?;
+        let wants_folder = is_folder(&fs::fstat(&detached)?);
+        match &name {
+            Some(name) => make_mount_point(self.root.folder(), name, wants_folder)?,
+            None if wants_folder => {}
+            None => return Err(Errno::ISDIR),
         }
         self.root.mount(detached, name.as_deref())
     }
@@ -157,8 +160,9 @@ impl Builder<'_> {
     fn open_existing(
         &mut self,
         mount: &Mount,
+        last: LastLink,
     ) -> Result<(Option<std::ffi::OsString>, OwnedFd), Errno> {
-        let name = self.root.resolve(mount.path.as_ref(), None, LastLink::Follow)?;
+        let name = self.root.resolve(mount.path.as_ref(), None, last)?;
         let place = fs::openat(
             self.root.folder(),
             name.as_deref().unwrap_or(".".as_ref()),
@@ -169,7 +173,7 @@ impl Builder<'_> {
     }
 
     fn make_folder(&mut self, mount: &Mount, mode: u32) -> Result<(), Errno> {
-        let name = self.new_name(mount, LastLink::Follow)?;
+        let name = self.new_name(mount, LastLink::Refuse)?;
         match fs::mkdirat(self.root.folder(), &name, Mode::from_raw_mode(mode)) {
             Err(Errno::EXIST) => {
                 fs::openat(self.root.folder(), &name, PLACE | OFlags::DIRECTORY, Mode::empty())
@@ -180,7 +184,7 @@ impl Builder<'_> {
     }
 
     fn make_file(&mut self, mount: &Mount, mode: u32, contents: &[u8]) -> io::Result<()> {
-        let name = self.new_name(mount, LastLink::Follow)?;
+        let name = self.new_name(mount, LastLink::Refuse)?;
         write_file(self.root.folder(), &name, mode, contents)
     }
 
@@ -196,18 +200,18 @@ impl Builder<'_> {
     }
 
     fn chmod(&mut self, mount: &Mount, mode: u32) -> Result<(), Errno> {
-        let (_, place) = self.open_existing(mount)?;
+        let (_, place) = self.open_existing(mount, LastLink::Refuse)?;
         crate::workspace::chmod_opened(place.as_fd(), mode)
     }
 
     fn seal(&mut self, mount: &Mount) -> Result<(), Errno> {
-        let (_, place) = self.open_existing(mount)?;
+        let (_, place) = self.open_existing(mount, LastLink::Refuse)?;
         set_attributes(place.as_fd(), Depth::One, READ_ONLY, MountPropagationFlags::empty())
     }
 
     /// Mounts `/dev/null`, or the path itself, read-only over a path that may not exist.
     fn cover(&mut self, mount: &Mount) -> Result<(), Errno> {
-        let (name, place) = match self.open_existing(mount) {
+        let (name, place) = match self.open_existing(mount, LastLink::Follow) {
             Err(Errno::NOENT) => return Ok(()),
             // What init cannot reach, the tool cannot either.
             Err(Errno::ACCESS) => return Ok(()),
@@ -233,6 +237,25 @@ impl Builder<'_> {
         let file = mount::open_tree(&holder, "data", COPY)?;
         mount::unmount("/", mount::UnmountFlags::DETACH)?;
         Ok(file)
+    }
+}
+
+fn is_folder(stat: &fs::Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode).is_dir()
+}
+
+fn make_mount_point(parent: BorrowedFd<'_>, name: &OsStr, folder: bool) -> Result<(), Errno> {
+    let made = match folder {
+        true => fs::mkdirat(parent, name, Mode::from_raw_mode(0o755)),
+        false => fs::mknodat(parent, name, FileType::RegularFile, Mode::from_raw_mode(0o444), 0),
+    };
+    if made != Err(Errno::EXIST) {
+        return made;
+    }
+    match (folder, is_folder(&fs::statat(parent, name, fs::AtFlags::SYMLINK_NOFOLLOW)?)) {
+        (true, false) => Err(Errno::NOTDIR),
+        (false, true) => Err(Errno::ISDIR),
+        _ => Ok(()),
     }
 }
 

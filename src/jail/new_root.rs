@@ -31,6 +31,8 @@ pub struct NewRoot {
 pub enum LastLink {
     Follow,
     Keep,
+    /// Fail with `ELOOP`. An earlier command may have left it, to redirect what is made there.
+    Refuse,
 }
 
 impl NewRoot {
@@ -103,6 +105,7 @@ impl NewRoot {
                 return Ok(Some(name));
             }
             match readlinkat(self.folder(), &name, Vec::new()) {
+                Ok(_) if pending.is_empty() && last == LastLink::Refuse => return Err(Errno::LOOP),
                 Ok(_) if links == MAX_LINKS => return Err(Errno::LOOP),
                 Ok(target) => push_reversed(
                     &mut pending,

@@ -1,7 +1,7 @@
 //! The process that becomes the tool: its confinement, and its exec.
 
 use std::convert::Infallible;
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -59,7 +59,7 @@ fn become_tool(
                 &[commands, reports.link, reports.events].map(AsFd::as_fd),
             )
             .during(Step::Descriptors)?;
-            let listener = confine(plan)?;
+            let listener = confine(plan)?.listener;
             let listener = Vec::from_iter(listener.as_ref().map(AsFd::as_fd));
             reports.link.send(&Notice::Confined, &listener).during(Step::Spawn)?;
             reports
@@ -68,20 +68,29 @@ fn become_tool(
                 .during(Step::Spawn)?;
             let (exec, _) = commands.expect().during(Step::Spawn)?;
             *cpu = clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default();
-            execute(&exec)
+            execute(&exec, &exec.environment, None)
         }
-        Start::Inheriting { exec, gate } => {
+        Start::Inheriting { exec, gate, .. } => {
             if let Some(gate) = gate {
                 rustix::io::read(gate, &mut [0]).during(Step::Spawn)?;
             }
-            confine(plan)?;
-            execute(exec)
+            let mut environment = exec.environment.clone();
+            if let Some(directory) = confine(plan)?.directory {
+                environment.extend(CString::new([b"PWD=", directory.as_bytes()].concat()));
+            }
+            execute(exec, &environment, Some(c"/bin/sh"))
         }
     }
 }
 
-/// Returns the filter's listener, if it has one.
-fn confine(plan: &Plan) -> Result<Option<OwnedFd>, Failure> {
+struct Confined<'a> {
+    /// The one of the plan's folders that was entered.
+    directory: Option<&'a OsString>,
+    /// The filter's, if it has one.
+    listener: Option<OwnedFd>,
+}
+
+fn confine(plan: &Plan) -> Result<Confined<'_>, Failure> {
     // Init has reset every signal's action.
     SigSet::empty().thread_set_mask().during(Step::Spawn)?;
     if plan.new_session {
@@ -89,7 +98,7 @@ fn confine(plan: &Plan) -> Result<Option<OwnedFd>, Failure> {
     }
     process::umask(Mode::from_raw_mode(plan.umask));
     privileges::drop_all()?;
-    enter_first(&plan.directories)?;
+    let directory = enter_first(&plan.directories)?;
     plan.landlock.iter().try_for_each(landlock::restrict)?;
     privileges::apply_rlimits(&plan.rlimits)?;
     // Last, because a filter may deny the calls used above.
@@ -97,7 +106,7 @@ fn confine(plan: &Plan) -> Result<Option<OwnedFd>, Failure> {
     for filter in &plan.filters {
         listener = listener.or(install(filter).during(Step::Seccomp)?);
     }
-    Ok(listener)
+    Ok(Confined { directory, listener })
 }
 
 fn keep_only([stdin, stdout, stderr]: &[OwnedFd; 3]) -> Result<(), Errno> {
@@ -107,10 +116,11 @@ fn keep_only([stdin, stdout, stderr]: &[OwnedFd; 3]) -> Result<(), Errno> {
     sys::descriptors::close_rest_on_exec()
 }
 
-fn enter_first(directories: &[OsString]) -> Result<(), Failure> {
-    let mut entered = Ok(());
+fn enter_first(directories: &[OsString]) -> Result<Option<&OsString>, Failure> {
+    let mut entered = Ok(None);
     for directory in directories {
-        entered = process::chdir(directory).during_at(Step::Chdir, directory);
+        entered =
+            process::chdir(directory).map(|()| Some(directory)).during_at(Step::Chdir, directory);
         if entered.is_ok() {
             break;
         }
@@ -135,11 +145,21 @@ fn install(filter: &Filter) -> io::Result<Option<OwnedFd>> {
     }
 }
 
-fn execute(exec: &Exec) -> Result<Infallible, Failure> {
+/// `shell` runs a file whose format the kernel does not know.
+fn execute(
+    exec: &Exec,
+    environment: &[CString],
+    shell: Option<&CStr>,
+) -> Result<Infallible, Failure> {
     enter_first(exec.directory.as_slice())?;
     let mut worst = nix::Error::ENOENT;
     for path in &exec.candidates {
-        let Err(errno) = nix::unistd::execve(path, &exec.arguments, &exec.environment);
+        let Err(errno) = nix::unistd::execve(path, &exec.arguments, environment);
+        if let (nix::Error::ENOEXEC, Some(shell)) = (errno, shell) {
+            let mut arguments = vec![shell, path];
+            arguments.extend(exec.arguments.iter().skip(1).map(CString::as_c_str));
+            let Err(_) = nix::unistd::execve(shell, &arguments, environment);
+        }
         if !matches!(errno, nix::Error::ENOENT | nix::Error::ENOTDIR) {
             worst = errno;
         }

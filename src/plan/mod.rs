@@ -82,7 +82,8 @@ pub struct SharedNamespaces {
     pub cgroup: bool,
 }
 
-/// One change to the new root. Missing parents of `path` are created.
+/// One change to the new root. Missing parents of `path` are created, and a link at its end is
+/// not a place to mount on.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub path: OsString,
@@ -104,10 +105,17 @@ pub enum MountKind {
         target: OsString,
     },
     /// A path of the host, with the mounts below it. An `optional` one may be missing.
+    /// `source` has its links resolved: a `..` that reached `/` would go on in the new root.
     Bind {
         source: OsString,
         access: Access,
         optional: bool,
+    },
+    /// A bind that fails unless `source` is still the file with this device and inode number.
+    BindSame {
+        source: OsString,
+        access: Access,
+        identity: (u64, u64),
     },
     /// A file with these contents, mounted over `path`.
     BindData {

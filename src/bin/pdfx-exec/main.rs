@@ -1,16 +1,20 @@
 //! Runs document tools on untrusted files, in a sandbox.
 
 mod batch;
+mod bwrap;
 mod check;
 mod explain;
 mod interrupt;
 mod options;
+mod prlimit;
 mod report;
 mod run;
 mod serve;
 mod task;
 
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -35,10 +39,23 @@ enum Cli {
     Serve(serve::Args),
     /// Test whether this host can run the sandbox, and say what to fix
     Check(check::Args),
+    /// Run a bubblewrap command line, as does a link named bwrap
+    #[command(disable_help_flag = true)]
+    Bwrap(Foreign),
+    /// Run a prlimit command line, as does a link named prlimit
+    #[command(disable_help_flag = true)]
+    Prlimit(Foreign),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
     Man { folder: std::path::PathBuf },
+}
+
+#[derive(clap::Args)]
+struct Foreign {
+    /// That program's options, then a command. --help lists them
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
 }
 
 const EXAMPLE: &str = "Example:\n  pdfx-exec run -i upload.pdf -o upload.txt -- pdftotext upload.pdf\n\n\
@@ -46,6 +63,9 @@ const EXAMPLE: &str = "Example:\n  pdfx-exec run -i upload.pdf -o upload.txt -- 
     limit; 125 for bad usage or a failed sandbox; 126 or 127 if the program cannot be run or found.";
 
 fn main() -> ExitCode {
+    if let Some(status) = stand_in() {
+        return status.into();
+    }
     match Cli::try_parse() {
         Ok(cli) => dispatch(cli).unwrap_or_else(|error| {
             complain(&error);
@@ -59,6 +79,20 @@ fn main() -> ExitCode {
     .into()
 }
 
+/// Acts as the program that the link or the first argument names. It comes before clap, which would
+/// add to every launch and swallow a `--`.
+fn stand_in() -> Option<u8> {
+    let by_name = |name: &OsStr| match name.to_str()? {
+        "bwrap" => Some(bwrap::main as fn(Vec<OsString>) -> u8),
+        "prlimit" => Some(prlimit::main as _),
+        _ => None,
+    };
+    let mut arguments = std::env::args_os();
+    let link = Path::new(&arguments.next()?).file_name().and_then(by_name);
+    let main = link.or_else(|| by_name(&arguments.next()?))?;
+    Some(main(arguments.collect()))
+}
+
 fn dispatch(cli: Cli) -> Result<u8> {
     match cli {
         Cli::Run(args) => run::main(&args),
@@ -66,6 +100,8 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Cli::Batch(args) => batch::main(&args),
         Cli::Serve(args) => serve::main(&args),
         Cli::Check(args) => Ok(check::main(&args)),
+        Cli::Bwrap(foreign) => Ok(bwrap::main(foreign.arguments)),
+        Cli::Prlimit(foreign) => Ok(prlimit::main(foreign.arguments)),
         Cli::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "pdfx-exec", &mut script);

@@ -1,6 +1,6 @@
 //! From a failed step to its cause on this host, and the narrowest fix.
 
-use libc::{EACCES, ECONNRESET, EINVAL, ENOENT, ENOSPC, ENOSYS, EPERM, EPIPE};
+use libc::{EACCES, EINVAL, ENOENT, ENOSPC, ENOSYS, EPERM};
 
 use super::facts::{Runtime, apparmor_label, apparmor_restricts, impossible_platform, is_chrooted};
 use super::facts::{is_filtered, kernel_version, runtime, sysctl};
@@ -26,6 +26,9 @@ pub fn lost() -> Error {
 
 /// The error for a failed step, with its cause on this host.
 pub fn diagnose(failure: &Failure) -> Error {
+    if failure.is_hang_up() {
+        return lost().during(failure);
+    }
     let (kind, cause, hint) = cause(failure);
     let message = match cause {
         Some(cause) => format!("cannot {}: {cause}", failure.step),
@@ -46,11 +49,6 @@ fn cause(failure: &Failure) -> Diagnosis {
     match (failure.step, failure.errno) {
         (Step::Namespaces, ENOSPC) => out_of_namespaces(),
         (_, errno) if is_shortage(errno) => plain(ErrorKind::Busy, BUSY_HINT),
-        (Step::Supervise, EPIPE | ECONNRESET) => (
-            ErrorKind::LauncherLost,
-            Some("the launcher was killed".into()),
-            "run the job again".into(),
-        ),
         (Step::Exec, EACCES) => plain(
             ErrorKind::ProgramNotExecutable,
             "the tool's user must be able to read and execute it, on a mount without noexec; for root callers that user is 65534",

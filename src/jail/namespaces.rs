@@ -72,7 +72,8 @@ impl Child {
         format!("/proc/{}", self.pid_in_proc).into()
     }
 
-    /// Writes the id maps, and lets the child go on.
+    /// Writes the id maps, and lets the child go on. A child that has ended meanwhile is no error
+    /// here: it has said why itself, or its link shows that it was killed.
     pub fn map_ids(&self, ids: &IdMap, also: AlsoMap) -> Result<(), Failure> {
         let lines = |id: Mapping, parent: u32| match also == AlsoMap::Parent && parent != id.outside
         {
@@ -85,11 +86,21 @@ impl Child {
             ("gid_map", lines(ids.gid, getegid().as_raw())),
         ] {
             let path = self.proc_folder().join(file);
-            write_at(rustix::fs::CWD, &path, &text).during_at(Step::IdMap, &path)?;
+            match write_at(rustix::fs::CWD, &path, &text) {
+                // Its maps then belong to root, which is no fault of the host's.
+                Err(_) if self.is_dying() => return Ok(()),
+                written => written.during_at(Step::IdMap, &path)?,
+            }
         }
-        // A child that has failed meanwhile has said why itself.
-        let _ = self.link.send(&Order::Proceed, &[]);
-        Ok(())
+        match self.link.send(&Order::Proceed, &[]).during(Step::IdMap) {
+            Err(failure) if failure.is_hang_up() => Ok(()),
+            sent => sent,
+        }
+    }
+
+    /// A process gives up its memory some time before its descriptors or its pidfd show its end.
+    fn is_dying(&self) -> bool {
+        fs::read(self.proc_folder().join("statm")).is_ok_and(|sizes| sizes.starts_with(b"0 "))
     }
 
     /// For the first process of a PID namespace, this kills all the others too.

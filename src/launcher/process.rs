@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -89,7 +89,7 @@ fn serve() -> io::Result<()> {
     rustix::thread::set_name(c"pdfx-launcher")?;
     sys::process::reset_signal_actions()?;
     let deaths = SigSet::from(Signal::SIGCHLD);
-    deaths.thread_set_mask()?;
+    sigprocmask(SigmaskHow::SIG_SETMASK, Some(&deaths), None)?;
     let deaths = SignalFd::with_flags(&deaths, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
     let (capabilities, mut fds) = requests.expect()?;

@@ -68,6 +68,13 @@ pub struct Failure {
     pub errno: i32,
 }
 
+impl Failure {
+    /// Whether the process at the other end of a channel had gone.
+    pub fn is_hang_up(&self) -> bool {
+        matches!(self.errno, libc::EPIPE | libc::ECONNRESET)
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "cannot {}", self.step)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
 use pdfx_sandbox::internal::Context;
 use pdfx_sandbox::{ErrorKind, Result, Stopper};
 
@@ -32,7 +32,8 @@ pub fn listen(then: impl FnOnce() + Send + 'static) -> Result<()> {
     let signals: SigSet =
         wanted.filter(|signal| !pdfx_sandbox::internal::is_ignored(*signal as i32)).collect();
     // A file-size limit of our own must be an error that we can report.
-    (signals | Signal::SIGXFSZ).thread_block().cannot(ErrorKind::Setup, "block signals")?;
+    sigprocmask(SigmaskHow::SIG_BLOCK, Some(&(signals | Signal::SIGXFSZ)), None)
+        .cannot(ErrorKind::Setup, "block signals")?;
     let wait = move || {
         let Ok(signal) = signals.wait() else { return };
         stop_all(signal as i32, GRACE);

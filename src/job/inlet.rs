@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFlags, epoll::EventFlags};
@@ -11,10 +12,15 @@ use rustix::io::{Errno, ioctl_fionread, read, write};
 use rustix::pipe::{
     PipeFlags, SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, pipe_with, splice, tee,
 };
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use rustix::time::{timerfd_create, timerfd_settime};
 
 use super::cell::Line;
 use super::stdio::{BULK_BYTES, Kind, Pumped, pump};
 use crate::wire;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Inlet {
     /// `None` once the tool has been given the end of its input.
@@ -48,6 +54,8 @@ struct Lender {
     /// `tee` always starts at the front, so copies pass through here to lose what was lent before.
     staging: (OwnedFd, OwnedFd),
     null: OwnedFd,
+    timer: OwnedFd,
+    pause: Duration,
 }
 
 impl Inlet {
@@ -72,7 +80,7 @@ impl Inlet {
                 line.watch(&fd, EventFlags::IN)
                     .or_else(|errno| if errno == Errno::PERM { Ok(()) } else { Err(errno) })?;
                 match FileType::from_raw_mode(fs::fstat(&fd)?.st_mode) {
-                    FileType::Fifo => Source::Pipe(Lender::new(fd, &to_tool)?),
+                    FileType::Fifo => Source::Pipe(Lender::new(fd, &to_tool, line)?),
                     // As when stdin is left out: there is nothing to read.
                     FileType::Directory => return Ok(None),
                     _ => Source::Stream { fd, buffer: Vec::with_capacity(BULK_BYTES), sent: 0 },
@@ -137,10 +145,13 @@ fn send(to_tool: &OwnedFd, bytes: &[u8], sent: &mut usize) -> Result<usize, Errn
 }
 
 impl Lender {
-    fn new(source: OwnedFd, to_tool: &OwnedFd) -> Result<Self, Errno> {
+    fn new(source: OwnedFd, to_tool: &OwnedFd, line: &Line) -> Result<Self, Errno> {
         let null = fs::open("/dev/null", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let staging = pipe_with(PipeFlags::CLOEXEC)?;
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        line.watch(&timer, EventFlags::IN)?;
         let lender =
-            Self { source, lent: 0, passed: 0, staging: pipe_with(PipeFlags::CLOEXEC)?, null };
+            Self { source, lent: 0, passed: 0, staging, null, timer, pause: SHORTEST_PAUSE };
         lender.fit(to_tool).map(|()| lender)
     }
 
@@ -175,6 +186,15 @@ impl Lender {
         self.discard(&self.source, read_by_tool)
     }
 
+    /// The kernel wakes nobody when the tool reads a pipe that is not full, or when a writer
+    /// blocks in one that was not empty. So while bytes are on loan, both can pass unseen.
+    fn look_again_soon(&mut self) -> Result<(), Errno> {
+        let it_value = Timespec { tv_sec: 0, tv_nsec: self.pause.subsec_nanos().into() };
+        self.pause = LONGEST_PAUSE.min(2 * self.pause);
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).map(drop)
+    }
+
     /// Returns 0 at the end of the input.
     fn lend(&mut self, to_tool: &OwnedFd, backlog: &OwnedFd) -> Result<usize, Errno> {
         // Asked before `collect`: if there is room now, it sees the read that made it.
@@ -182,7 +202,13 @@ impl Lender {
         self.collect(backlog)?;
         let has_ended = wire::is_ready(&self.source, PollFlags::empty());
         if ioctl_fionread(&self.source)? as usize <= self.lent {
-            return if has_ended { Ok(0) } else { Err(Errno::AGAIN) };
+            if has_ended {
+                return Ok(0);
+            }
+            if self.lent > 0 {
+                self.look_again_soon()?;
+            }
+            return Err(Errno::AGAIN);
         }
         if !has_room {
             return Err(Errno::AGAIN);
@@ -201,6 +227,7 @@ impl Lender {
         }
         self.lent += given;
         self.passed += given;
+        self.pause = SHORTEST_PAUSE;
         Ok(given)
     }
 }

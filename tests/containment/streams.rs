@@ -55,6 +55,13 @@ fn large_input_is_split_exactly_where_the_tool_stops() {
 }
 
 #[test]
+fn large_write_behind_a_small_one_reaches_the_tool() {
+    let feed = "(printf a; sleep 1; dd if=/dev/zero bs=1M count=1 status=none)";
+    let script = format!("{feed} | $PDFX run --timeout 60s -- sh -c 'sleep 0.2; wc -c'");
+    assert_eq!(Scratch::new().host_sh(&script).ok(), "1048577\n");
+}
+
+#[test]
 fn reader_that_leaves_ends_the_tool_as_usual() {
     let ran = Scratch::new().host_sh("($PDFX run -- yes; echo $? >&2) | head -1");
     assert_eq!((&*ran.stdout, &*ran.stderr), ("y\n", "141\n"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
 use rustix::event::PollFlags;
@@ -120,7 +120,7 @@ fn lock(path: &std::ffi::OsString) -> Result<std::fs::File, Failure> {
 
 fn watch_children() -> nix::Result<SignalFd> {
     let signals = SigSet::from(Signal::SIGCHLD);
-    signals.thread_set_mask()?;
+    sigprocmask(SigmaskHow::SIG_SETMASK, Some(&signals), None)?;
     SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)
 }
 

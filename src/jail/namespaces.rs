@@ -55,7 +55,8 @@ impl Child {
             })
         };
         let (made, move_to) = match clone_into(cgroup) {
-            Err(Errno::NOSYS) if cgroup.is_some() => (clone_into(None), cgroup),
+            // `clone3` may be missing. If not, two steps tell which of them was refused.
+            Err(_) if cgroup.is_some() => (clone_into(None), cgroup),
             made => (made, None),
         };
         let (pid, pidfd) = made.during(Step::Namespaces)?;

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, SigmaskHow, sigprocmask};
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::{self, Pid};
@@ -92,7 +92,7 @@ struct Confined<'a> {
 
 fn confine(plan: &Plan) -> Result<Confined<'_>, Failure> {
     // Init has reset every signal's action.
-    SigSet::empty().thread_set_mask().during(Step::Spawn)?;
+    sigprocmask(SigmaskHow::SIG_SETMASK, Some(&SigSet::empty()), None).during(Step::Spawn)?;
     if plan.new_session {
         process::setsid().during(Step::Spawn)?;
     }

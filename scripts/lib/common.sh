@@ -85,3 +85,12 @@ use_oldest_rust() {
     conda_tools rust {rust,rust-std-aarch64-unknown-linux-gnu,rust-std-x86_64-apple-darwin}="$version"
     PATH=$tools/rust/bin:$PATH
 }
+
+# build_static ARCH
+# Builds the static pdfx-exec in release mode, and prints its path.
+build_static() {
+    local triple=$1-unknown-linux-gnu
+    RUSTFLAGS="-C target-feature=+crt-static -C linker=$1-linux-gnu-gcc" \
+        cargo build --quiet --locked --release --bin pdfx-exec --target "$triple" --target-dir "target/static-$1" &&
+        echo "$PWD/target/static-$1/$triple/release/pdfx-exec"
+}

@@ -126,7 +126,7 @@ pub fn is_installed(program: &str) -> bool {
 
 /// The folder that peers bind. They are not charged for making it or for copying the input.
 pub fn peers_folder(bench: &Bench) -> String {
-    crate::measure::succeed(&mut bench.sh("mkdir -p work empty; cp invoice.pdf work"));
+    crate::measure::succeed(&mut bench.sh("mkdir -p work empty/tmp; cp invoice.pdf work"));
     bench.folder.join("work").to_str().unwrap().into()
 }
 

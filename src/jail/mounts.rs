@@ -139,7 +139,7 @@ impl Builder<'_> {
 
     fn place(&mut self, mount: &Mount, detached: OwnedFd) -> Result<(), Errno> {
         let name =
-            self.root.resolve(mount.path.as_ref(), Some(mount.parent_mode), LastLink::Refuse)?;
+            self.root.resolve(mount.path.as_ref(), Some(mount.parent_mode), LastLink::Keep)?;
         let wants_folder = is_folder(&fs::fstat(&detached)?);
         match &name {
             Some(name) => make_mount_point(self.root.folder(), name, wants_folder)?,
@@ -252,9 +252,11 @@ fn make_mount_point(parent: BorrowedFd<'_>, name: &OsStr, folder: bool) -> Resul
     if made != Err(Errno::EXIST) {
         return made;
     }
-    match (folder, is_folder(&fs::statat(parent, name, fs::AtFlags::SYMLINK_NOFOLLOW)?)) {
-        (true, false) => Err(Errno::NOTDIR),
-        (false, true) => Err(Errno::ISDIR),
+    let found = fs::statat(parent, name, fs::AtFlags::SYMLINK_NOFOLLOW)?;
+    match FileType::from_raw_mode(found.st_mode) {
+        FileType::Symlink => Err(Errno::LOOP),
+        FileType::Directory if !folder => Err(Errno::ISDIR),
+        kind if folder && !kind.is_dir() => Err(Errno::NOTDIR),
         _ => Ok(()),
     }
 }

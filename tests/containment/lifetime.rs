@@ -234,26 +234,3 @@ fn namespace_limit_of_zero_names_its_sysctl_and_runs_nothing() {
         );
     }
 }
-
-#[test]
-fn running_out_of_descriptors_is_a_clear_error_or_a_confined_job() {
-    let scratch = Scratch::new();
-    scratch.write("in", "data");
-    let mut codes = std::collections::BTreeSet::new();
-    for limit in 5..48 {
-        let ran = scratch.host_sh(&format!("rm -f out; prlimit --nofile={limit} $PDFX run -i in -o out -- sh -c 'uname -n; sleep 0.03; cp in out'"));
-        codes.insert(ran.code);
-        if ran.code != 0 {
-            assert!(
-                ran.code == 125 && ran.stderr.contains("Too many open files"),
-                "{limit}: {ran:?}"
-            );
-        }
-        assert!(["", "sandbox\n"].contains(&&*ran.stdout));
-        assert_eq!(
-            std::fs::read(scratch.join("out")).ok(),
-            (ran.code == 0).then(|| b"data".into())
-        );
-    }
-    assert_eq!(codes, [0, 125].into());
-}

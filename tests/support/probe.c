@@ -286,13 +286,27 @@ static int deep(void) {
     return 0;
 }
 
+/* stall NUMBER PROGRAM [ARG]...: in PROGRAM, that syscall waits for an answer that never comes. */
+static int stall(void) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number(0), 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {sizeof code / sizeof *code, code};
+    must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    must(dup(must(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program))));
+    return must(execv(args[1], args + 1));
+}
+
 int main(int count, char **words) {
     static const struct { const char *name; int (*run)(void); } probes[] = {
         {"call", call}, {"sweep", sweep}, {"foreign", foreign}, {"connect", connect_to}, {"datagram", datagram},
         {"core", core}, {"abort", aborts}, {"burn", burn_together}, {"unwaited", unwaited}, {"hog", hog},
         {"forks", forks}, {"reserve", reserve}, {"shared", shared}, {"memfd", memfd}, {"headless", headless},
         {"threads", threads}, {"pipes", pipes}, {"sockets", sockets}, {"unlinked", unlinked}, {"files", files},
-        {"deep", deep},
+        {"deep", deep}, {"stall", stall},
     };
     alarm(LIFE_SECONDS);
     args = words + 2;

@@ -32,7 +32,7 @@ enum Cli {
     #[command(after_help = EXAMPLE)]
     Run(run::Args),
     /// Run one program, and list the paths and syscalls that it did not get
-    Explain(explain::Args),
+    Explain(run::Args),
     /// Run a program on each of many files, in parallel, each in its own sandbox
     Batch(batch::Args),
     /// Take jobs as JSON Lines on stdin, and answer on stdout

@@ -15,22 +15,25 @@ pub struct Args {
     /// The program, looked up on PATH, and its arguments. No shell is involved
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
+    /// Run nothing, and print the whole plan
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     files: FileArgs,
     #[command(flatten)]
-    pub policy: PolicyArgs,
+    policy: PolicyArgs,
 }
 
 pub fn main(args: &Args) -> Result<u8> {
     args.perform(Command::run)
 }
 
-pub fn sandbox(policy: Policy) -> Result<Sandbox> {
+fn sandbox(policy: Policy) -> Result<Sandbox> {
     without_launcher(Sandbox::builder().policy(policy)).build()
 }
 
 impl Args {
-    pub fn task(&self) -> Result<Task> {
+    fn task(&self) -> Result<Task> {
         Ok(Task {
             inputs: self.files.inputs()?,
             command: self.command.clone(),
@@ -42,6 +45,10 @@ impl Args {
 
     pub fn perform(&self, run: impl FnOnce(&mut Command) -> Result<Outcome>) -> Result<u8> {
         let policy = self.policy.policy();
+        if self.dry_run {
+            let plan = self.task()?.command_in(&sandbox(policy?)?.job()?)?.dry_run()?;
+            return crate::print(plan.as_bytes()).map(|()| 0);
+        }
         let workspace = policy.as_ref().ok().and_then(|policy| policy.workspace.as_deref());
         let report = self
             .files

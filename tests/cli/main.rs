@@ -4,5 +4,6 @@
 mod support;
 
 mod batch;
+mod manual;
 mod run;
 mod serve;

@@ -105,7 +105,10 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Cli::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "pdfx-exec", &mut script);
-            print(&script).map(|()| 0)
+            // For bash, clap_complete spells the hyphen in our name two ways, and no case matches.
+            let script =
+                String::from_utf8_lossy(&script).replace("pdfx__subcmd__exec", "pdfx__exec");
+            print(script.as_bytes()).map(|()| 0)
         }
         Cli::Man { folder } => std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))

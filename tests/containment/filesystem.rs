@@ -22,6 +22,40 @@ fn only_the_view_is_visible() {
 }
 
 #[test]
+fn hosts_root_is_not_above_or_under_the_jobs() {
+    let scratch = Scratch::new();
+    let secret = scratch.write("secret", "s");
+    let script = format!("cat /..{0} /work/../..{0} 2>&-; true", secret.display());
+    assert!(scratch.host_sh(&script).ok().starts_with('s'));
+    assert_eq!(scratch.sh(BARE, &script).ok(), "");
+}
+
+#[test]
+fn no_mount_honours_setuid_bits_or_other_devices() {
+    let lacking =
+        |flag| format!("cut -d' ' -f5,6 /proc/self/mountinfo | grep -v {flag} | cut -d' ' -f1");
+    let scratch = Scratch::new();
+    assert_eq!(scratch.sh(BARE, &lacking("nosuid")).ok(), "");
+    let with_devices = scratch.sh(BARE, &lacking("nodev")).ok();
+    assert!(with_devices.contains("/dev/null\n"));
+    // Each is one device, or a blank file of `/proc`.
+    let devices = with_devices.lines().map(|path| format!("test -c {path} || echo {path};"));
+    assert_eq!(scratch.sh(BARE, &String::from_iter(devices)).ok(), "");
+}
+
+#[test]
+fn later_mount_of_the_hosts_does_not_appear_in_a_running_job() {
+    let ran = Scratch::new().host_sh_with_mounts(&format!(
+        "mkdir shown; mount -t tmpfs none shown; mount --make-shared shown; mkdir shown/late
+        mkfifo started mounted
+        {{ read _ < started; mount -t tmpfs none shown/late; touch shown/late/file; echo; }} > mounted &
+        $PDFX run {BARE} --ro shown -- sh -c 'echo >&2; read _; ls $0' $PWD/shown/late < mounted 2> started
+        echo afterwards; $PDFX run --ro shown -- ls $PWD/shown/late"
+    ));
+    assert_eq!(ran.ok(), "afterwards\nfile\n");
+}
+
+#[test]
 fn only_the_jobs_own_folders_are_writable() {
     let scratch = Scratch::new();
     let shown = scratch.workspace("shown");

@@ -140,6 +140,34 @@ fn proc_and_host_name_say_nothing_of_the_host() {
 }
 
 #[test]
+fn capabilities_are_gone_before_the_tools_folder_is_entered() {
+    let scratch = Scratch::new();
+    let closed = scratch.workspace("closed");
+    let job = scratch.builder().ro(&closed).build().unwrap().job().unwrap();
+    let enter = || job.command("true").current_dir(&closed).run();
+    assert!(enter().unwrap().success());
+    chmod(&closed, 0o400);
+    assert_eq!(enter().unwrap_err().errno(), Some(libc::EACCES));
+}
+
+#[test]
+fn init_holds_none_of_the_callers_environment() {
+    let scratch = Scratch::new();
+    let mut command = scratch.pdfx("run", "-- sh -c");
+    let piped = std::process::Stdio::piped;
+    command.arg("echo; read _").env("SECRET", "canary").stdin(piped()).stdout(piped());
+    let mut caller = command.spawn().unwrap();
+    std::io::Read::read_exact(caller.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    let has_secret = |process: u32| {
+        let environment = std::fs::read(format!("/proc/{process}/environ")).unwrap();
+        String::from_utf8_lossy(&environment).contains("canary")
+    };
+    let init = children_of(children_of(caller.id())[0])[0];
+    assert!(has_secret(caller.id()) && !has_secret(init));
+    caller.wait().unwrap();
+}
+
+#[test]
 fn tool_has_no_privileges() {
     let scratch = Scratch::new();
     let script = "grep -E '^(Cap|NoNewPrivs)' /proc/self/status | cut -f2 | tr -s 0";

@@ -80,7 +80,11 @@ impl NewRoot {
         let mut pending = Vec::new();
         push_reversed(&mut pending, path);
         let (mut depth, mut links) = (0, 0);
+        let mut unread = pending.len();
         while let Some(name) = pending.pop() {
+            // What only a link names is never made: an earlier command may have left the link.
+            let parent_mode = parent_mode.filter(|_| pending.len() < unread);
+            unread = unread.min(pending.len());
             if name == "/" || name == ".." {
                 depth = if name == "/" { 0 } else { usize::saturating_sub(depth, 1) };
                 continue;

@@ -71,12 +71,15 @@ fn line(failure: &Failure, options: &Options) -> String {
         (Step::Hostname, ..) => format!("Can't set hostname: {why}"),
         (Step::Source, ..) => format!("Can't find source path {path}: {why}"),
         (Step::Proc, ..) => format!("Can't mount proc on {path}: {why}"),
-        (Step::Create, Some(Action::Symlink { .. }), _) => {
-            format!("Can't make symlink at {path}: {why}")
-        }
         (Step::Mount, _, libc::ELOOP) => format!("Can't mount on symlink destination {path}"),
         (Step::Mount, Some(Action::RemountReadOnly), _) => {
             format!("Can't remount readonly on {path}: {why}")
+        }
+        (Step::Create | Step::Mount, _, libc::ENOENT) => {
+            format!("Can't mkdir parents for {path}: {why}")
+        }
+        (Step::Create, Some(Action::Symlink { .. }), _) => {
+            format!("Can't make symlink at {path}: {why}")
         }
         (Step::Mount, _, libc::ENOTDIR)
         | (Step::Create, Some(Action::Directory), libc::ENOTDIR | libc::ELOOP) => {
@@ -86,7 +89,11 @@ fn line(failure: &Failure, options: &Options) -> String {
         (Step::Create, ..) | (Step::Mount, _, libc::EROFS | libc::EACCES) => {
             format!("Can't create file {path}: {why}")
         }
-        (Step::Chmod, _, libc::ENOENT) => format!("Can't open {path}: {why}"),
+        (Step::Chmod, _, libc::ENOENT | libc::ENOTDIR) => format!("Can't open {path}: {why}"),
+        (Step::Chmod, ..) => {
+            let mode = operation.and_then(|operation| operation.mode).unwrap_or_default();
+            format!("Can't chmod 0{mode:o} {path}: {why}")
+        }
         (Step::Lock, ..) => format!("Unable to open lock file {path}: {why}"),
         (Step::Chdir, ..) => format!("Can't chdir to {path}: {why}"),
         (Step::Seccomp, ..) => {

@@ -1,5 +1,6 @@
 //! From bwrap's options to the plan and the command. None of `run`'s defaults is added.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -13,7 +14,7 @@ use super::{read_to_end, root};
 /// Where `execvp` looks when there is no `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
-type Variables = Vec<(OsString, OsString)>;
+type Variables = BTreeMap<OsString, OsString>;
 
 pub fn build(options: &Options) -> Result<(Plan, Exec), Error> {
     if let Some(name) = options.dropped_capabilities.iter().find(|name| !is_capability(name)) {
@@ -67,15 +68,17 @@ fn variables(options: &Options) -> Variables {
         variables.extend(std::env::vars_os());
     }
     for (name, value) in &options.environment {
-        variables.retain(|(other, _)| other != name);
-        variables.extend(value.clone().map(|value| (name.clone(), value)));
+        match value {
+            Some(value) => variables.insert(name.clone(), value.clone()),
+            None => variables.remove(name),
+        };
     }
-    variables.retain(|(name, _)| name != "PWD");
+    variables.remove(OsStr::new("PWD"));
     variables
 }
 
 fn variable<'a>(variables: &'a Variables, name: &str) -> Option<&'a OsStr> {
-    variables.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_os_str())
+    variables.get(OsStr::new(name)).map(OsString::as_os_str)
 }
 
 fn directories(options: &Options, variables: &Variables) -> Vec<OsString> {

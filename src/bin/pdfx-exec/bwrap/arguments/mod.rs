@@ -1,11 +1,13 @@
-//! A bubblewrap command line, as data. This file touches neither the host nor the rest of the crate.
+//! Reads a bubblewrap command line. This module touches neither the host nor the rest of the crate.
+
+mod error;
+mod options;
 
 use std::ffi::{OsStr, OsString};
-use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-/// A descriptor's number.
-pub type Fd = i32;
+pub use error::{Error, Text};
+pub use options::{Action, Fd, Operation, Options, Request, Sharing};
 
 const ONE_SHAPE: &str = "the sandbox always has new user and PID namespaces, with its own init";
 const NO_OVERLAYS: &str = "overlays are not implemented";
@@ -24,131 +26,6 @@ const REFUSED: [(&str, &str); 12] = [
     ("--exec-label", NO_LABELS),
     ("--file-label", NO_LABELS),
 ];
-
-/// What a command line asks for.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Request {
-    Help,
-    Version,
-    Run,
-}
-
-#[derive(Debug, Default)]
-pub struct Options {
-    /// Not empty, once [`parse`] has returned [`Request::Run`].
-    pub command: Vec<OsString>,
-    pub argv0: Option<OsString>,
-    pub level_prefix: bool,
-    pub unshare_user: bool,
-    pub unshare_ipc: bool,
-    pub unshare_net: bool,
-    pub unshare_uts: bool,
-    pub unshare_cgroup: bool,
-    pub disable_userns: bool,
-    pub assert_userns_disabled: bool,
-    pub uid: Option<u32>,
-    pub gid: Option<u32>,
-    pub hostname: Option<OsString>,
-    pub chdir: Option<OsString>,
-    /// Options that were given again, so that an earlier value is lost.
-    pub repeated: Vec<String>,
-    pub clear_environment: bool,
-    /// Variables to set or, with no value, to remove, in order.
-    pub environment: Vec<(OsString, Option<OsString>)>,
-    pub operations: Vec<Operation>,
-    pub locks: Vec<OsString>,
-    pub seccomp: Option<Fd>,
-    pub added_seccomp: Vec<Fd>,
-    pub sync_fd: Option<Fd>,
-    pub block_fd: Option<Fd>,
-    pub info_fd: Option<Fd>,
-    pub status_fd: Option<Fd>,
-    pub new_session: bool,
-    pub die_with_parent: bool,
-    pub dropped_capabilities: Vec<OsString>,
-}
-
-/// One change to the new root.
-#[derive(Debug)]
-pub struct Operation {
-    pub path: OsString,
-    pub action: Action,
-    /// From `--perms` or `--chmod`.
-    pub mode: Option<u32>,
-}
-
-#[derive(Debug)]
-pub enum Action {
-    Bind { source: OsString, sharing: Sharing, optional: bool },
-    BindFd { fd: Fd, sharing: Sharing },
-    BindData { fd: Fd, sharing: Sharing },
-    File { fd: Fd },
-    Symlink { target: OsString },
-    Tmpfs { bytes: Option<u64> },
-    Directory,
-    Proc,
-    Dev,
-    Mqueue,
-    RemountReadOnly,
-    Chmod,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Sharing {
-    ReadOnly,
-    Writable,
-    Devices,
-}
-
-/// A command line that cannot be run. Where bwrap has the same error, it displays as bwrap's.
-#[derive(Debug)]
-pub enum Error {
-    NoCommand,
-    Unknown(OsString),
-    Refused { option: &'static str, reason: &'static str },
-    Missing { option: String, count: usize },
-    Invalid { what: &'static str, value: OsString },
-    Unreadable(String),
-    Rule(&'static str),
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoCommand => write!(f, "No command given"),
-            Self::Unknown(option) => write!(f, "Unknown option {}", Text(option)),
-            Self::Refused { option, reason } => {
-                write!(f, "{option} is not supported by pdfx-exec: {reason}")
-            }
-            Self::Missing { option, count: 2 } => write!(f, "{option} takes two arguments"),
-            Self::Missing { option, .. } if option == "--chdir" => {
-                write!(f, "{option} takes one argument")
-            }
-            Self::Missing { option, .. } => write!(f, "{option} takes an argument"),
-            Self::Invalid { what, value } => write!(f, "Invalid {what}: {}", Text(value)),
-            Self::Unreadable(reason) => write!(f, "Can't read --args data: {reason}"),
-            Self::Rule(rule) => f.write_str(rule),
-        }
-    }
-}
-
-/// A user's text in a message: unquoted, as callers expect, but with control characters escaped.
-pub struct Text<'a>(pub &'a OsStr);
-
-impl fmt::Display for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for chunk in self.0.as_bytes().utf8_chunks() {
-            for character in chunk.valid().chars() {
-                match character {
-                    '\\' | '\'' | '"' => f.write_char(character),
-                    _ => write!(f, "{}", character.escape_debug()),
-                }?;
-            }
-            write!(f, "{}", chunk.invalid().escape_ascii())?;
-        }
-        Ok(())
-    }
-}
 
 /// Reads `arguments`, without the program's name, into `options`, which after an error hold what
 /// came before it. `read` gives the contents of an `--args` descriptor, or the reason why not.

@@ -15,7 +15,7 @@ use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
 use super::namespaces::{retry_under_load, write_at};
 use super::{Ports, Start, mounts, privileges, tool};
-use crate::plan::{Plan, SharedNamespaces};
+use crate::plan::{Plan, Session, SharedNamespaces};
 use crate::wire::{self, Channel, During, Ending, Event, Failure, Finish, Notice, Order, Step};
 use crate::{sys, workspace};
 
@@ -75,6 +75,9 @@ fn prepare(plan: &Plan, link: &Channel) -> Result<(), Failure> {
     unshare_all_but(plan.shared, CloneFlags::CLONE_NEWCGROUP)?;
     privileges::become_user(&plan.ids)?;
     die_with_supervisor(link).during(Step::Init)?;
+    if plan.session == Session::Inits {
+        process::setsid().during(Step::Init)?;
+    }
     process::umask(Mode::empty());
     for (file, value) in &plan.proc_settings {
         let path = format!("/proc/{file}");

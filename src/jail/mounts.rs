@@ -206,7 +206,7 @@ impl Builder<'_> {
 
     fn seal(&mut self, mount: &Mount) -> Result<(), Errno> {
         let (_, place) = self.open_existing(mount, LastLink::Refuse)?;
-        set_attributes(place.as_fd(), Depth::One, READ_ONLY, MountPropagationFlags::empty())
+        set_attributes(place.as_fd(), Depth::One, PLAIN | READ_ONLY, MountPropagationFlags::empty())
     }
 
     /// Mounts `/dev/null`, or the path itself, read-only over a path that may not exist.

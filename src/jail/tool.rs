@@ -15,7 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::namespaces::retry_under_load;
 use super::{Start, landlock, privileges};
-use crate::plan::{Filter, Plan};
+use crate::plan::{Filter, Plan, Session};
 use crate::sys;
 use crate::wire::{Channel, During, Event, Exec, Failure, Notice, Step};
 
@@ -93,7 +93,7 @@ struct Confined<'a> {
 fn confine(plan: &Plan) -> Result<Confined<'_>, Failure> {
     // Init has reset every signal's action.
     sigprocmask(SigmaskHow::SIG_SETMASK, Some(&SigSet::empty()), None).during(Step::Spawn)?;
-    if plan.new_session {
+    if plan.session == Session::Own {
         process::setsid().during(Step::Spawn)?;
     }
     process::umask(Mode::from_raw_mode(plan.umask));

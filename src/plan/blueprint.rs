@@ -68,7 +68,7 @@ impl Blueprint {
             mounts: own_mounts,
             scratch: SCRATCH.map(Into::into).into(),
             directories: vec![WORK.into()],
-            new_session: true,
+            session: super::Session::Own,
             umask: 0o022,
             rlimits: rlimits(&limits),
             landlock: abi.map(|abi| landlock::Rules { abi, grants: grants(policy.view) }),

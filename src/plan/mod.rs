@@ -58,7 +58,7 @@ pub struct Plan {
     pub scratch: Vec<OsString>,
     /// Folders to start in: the first that can be entered.
     pub directories: Vec<OsString>,
-    pub new_session: bool,
+    pub session: Session,
     pub umask: u32,
     pub rlimits: Vec<Rlimit>,
     pub landlock: Option<landlock::Rules>,
@@ -71,6 +71,16 @@ impl Plan {
         let limit = self.rlimits.iter().find(|limit| matches!(limit.resource, Resource::FileSize));
         limit.map_or(u64::MAX, |limit| limit.value)
     }
+}
+
+/// Whose terminal session the tool is in.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Session {
+    #[default]
+    Own,
+    /// A new one too, but the tool is no leader, and so can still call `setsid`.
+    Inits,
+    Callers,
 }
 
 /// The host's namespaces that the job stays in. By default, none.
@@ -142,7 +152,7 @@ pub enum MountKind {
     Protect,
     Devpts,
     Mqueue,
-    /// Makes the mount at `path` read-only, but not those below it.
+    /// Makes the mount at `path` read-only and without devices, but not those below it.
     Seal,
     Chmod {
         mode: u32,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use pdfx_sandbox::internal::{Exec, Filter, IdMap, Instruction, Plan, SharedNamespaces};
+use pdfx_sandbox::internal::{Exec, Filter, IdMap, Instruction, Plan, Session, SharedNamespaces};
 use rustix::fs::Mode;
 
 use super::arguments::{Fd, Options};
@@ -45,7 +45,7 @@ pub fn build(options: &Options) -> Result<(Plan, Exec), Error> {
         mounts: root::mounts(&options.operations)?,
         locks: options.locks.clone(),
         directories: directories(options, &variables),
-        new_session: options.new_session,
+        session: if options.new_session { Session::Inits } else { Session::Callers },
         umask: umask.bits(),
         filters: filters.map(|fd| filter(*fd)).collect::<Result<_, _>>()?,
         ..Plan::default()

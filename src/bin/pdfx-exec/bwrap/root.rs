@@ -27,10 +27,7 @@ pub fn mounts(operations: &[Operation]) -> Result<Vec<Mount>, Error> {
     let mut mounts = Vec::with_capacity(operations.len());
     for operation in operations {
         let Some(kind) = kind(operation)? else { continue };
-        let parent_mode = match kind {
-            MountKind::BindData { mode, .. } => parent_mode(mode),
-            _ => operation.mode.map_or(0o755, parent_mode),
-        };
+        let parent_mode = parent_mode(operation);
         mounts.push(Mount { path: operation.path.clone(), kind, parent_mode });
         let below = |(name, kind)| Mount::new(Path::new(&operation.path).join(name), kind);
         match operation.action {
@@ -98,8 +95,13 @@ fn access(sharing: Sharing) -> Access {
     }
 }
 
-/// A class of users that gets nothing of a file gets nothing of its new parents.
-fn parent_mode(mode: u32) -> u32 {
+/// A class of users that gets nothing of a file gets nothing of its new parents. Whatever its manual
+/// says, bwrap 0.12.0 counts an option that takes no `--perms` as giving them nothing.
+fn parent_mode(operation: &Operation) -> u32 {
+    let mode = operation.mode.unwrap_or(match operation.action {
+        Action::Directory | Action::Tmpfs { .. } | Action::File { .. } => 0o755,
+        _ => 0o700,
+    });
     [0o070, 0o007]
         .into_iter()
         .filter(|class| mode & class == 0)

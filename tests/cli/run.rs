@@ -148,3 +148,9 @@ fn commands_in_the_readme_and_the_cli_page_work() {
     run_page("README.md");
     run_page("docs/cli.md");
 }
+
+#[test]
+#[ignore = "needs poppler-utils"]
+fn commands_in_the_bwrap_page_work() {
+    run_page("docs/bwrap.md");
+}

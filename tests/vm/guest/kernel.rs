@@ -30,3 +30,14 @@ fn an_initramfs_is_refused_with_no_fallback_to_chroot() {
         assert!(scratch.leftovers().is_empty(), "{:?}", scratch.leftovers());
     }
 }
+
+/// Here because it takes a real root, with other ids to hand the job to.
+#[test]
+#[ignore = "needs the test VM"]
+fn root_without_a_capability_that_it_needs_is_told_which() {
+    for name in ["chown", "setuid", "setgid"] {
+        let line = format!("setpriv --bounding-set -{name} $PDFX run -- echo started");
+        let ran = scratch_for(0).host_sh(&line).fails(125, &format!("CAP_{}", name.to_uppercase()));
+        assert_eq!(ran.stdout, "");
+    }
+}

@@ -2,15 +2,17 @@
 
 use std::fmt::Write;
 
-use pdfx_sandbox::{Delivery, Replace, Wanted};
+use pdfx_sandbox::{Delivery, LandlockMode, Replace, Wanted};
 
 use crate::support::*;
 
-fn remove_deep_tree(levels: u32) {
+fn remove_deep_tree(levels: u32, scratch: fn() -> Scratch) {
     in_own_process("prlimit --nofile=64", || {
         let on_small_stack = std::thread::Builder::new().stack_size(256 * 1024).spawn(move || {
-            let scratch = Scratch::new();
-            let job = scratch.builder().files(u64::MAX).build().unwrap().job().unwrap();
+            let scratch = scratch();
+            // Landlock climbs the whole tree for each new folder, which makes building it quadratic.
+            let builder = scratch.builder().files(u64::MAX).landlock(LandlockMode::Off);
+            let job = builder.build().unwrap().job().unwrap();
             job.command(probe())
                 .args(["deep", &levels.to_string()])
                 .run()
@@ -26,13 +28,14 @@ fn remove_deep_tree(levels: u32) {
 
 #[test]
 fn deep_tree_of_closed_folders_is_removed_with_little_stack_and_few_descriptors() {
-    remove_deep_tree(2_000);
+    remove_deep_tree(2_000, Scratch::new);
 }
 
 #[test]
 #[ignore = "takes many seconds"]
 fn tree_100_000_deep_is_removed() {
-    remove_deep_tree(100_000);
+    // On a disk that discards each freed block, it takes minutes.
+    remove_deep_tree(100_000, || Scratch::under("/dev/shm"));
 }
 
 #[test]

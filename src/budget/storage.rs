@@ -18,7 +18,7 @@ use super::{costed, field, read, unless_gone};
 use crate::lock;
 use crate::plan::WORK;
 use crate::policy::{Limit, Limits};
-use crate::workspace::{Next, Tally, tally};
+use crate::workspace::{Baseline, Next, Tally, tally};
 
 /// How often the filesystem's own counters are read, which says whether a pass is urgent.
 const GLANCE: Duration = Duration::from_millis(25);
@@ -43,8 +43,7 @@ pub struct Shared {
 pub struct Storage {
     pub workspace: OwnedFd,
     pub limits: Limits,
-    /// What the workspace holds that is not charged to the job.
-    pub before: Tally,
+    pub before: Baseline,
     /// The devices of the job's own tmpfs mounts, which are counted as a whole.
     pub scratch_devices: Vec<u64>,
 }
@@ -61,10 +60,9 @@ impl Storage {
     pub fn watch(&self, shared: &Shared) -> io::Result<Limit> {
         let filesystem =
             || fs::fstatvfs(&self.workspace).map(|counters| Tally::of_filesystem(&counters));
-        let at_start = filesystem()?;
         loop {
             let at_pass = filesystem()?;
-            let (used, cost) = costed(|| self.pass(shared, at_pass.minus(at_start)));
+            let (used, cost) = costed(|| self.pass(shared, at_pass.minus(self.before.filesystem)));
             let used = used?;
             if let Some(limit) = used.exceeds(&self.limits) {
                 return Ok(limit);
@@ -84,7 +82,10 @@ impl Storage {
         let processes = lock(&shared.processes).clone();
         let open = self.open_files(&processes, shared)?;
         let stop_once_over = |so_far: &Tally| {
-            so_far.minus(self.before).exceeds(&self.limits).map_or(Next::Continue, |_| Next::Stop)
+            so_far
+                .minus(self.before.provided)
+                .exceeds(&self.limits)
+                .map_or(Next::Continue, |_| Next::Stop)
         };
         let named = match tally(self.workspace.as_fd(), self.limits.file_size, |_, _, so_far| {
             Ok(stop_once_over(so_far))
@@ -92,7 +93,7 @@ impl Storage {
             Err(Errno::STALE) => None,
             counted => Some(counted?),
         };
-        let mut used = named.unwrap_or_default().plus(open.unlinked).minus(self.before);
+        let mut used = named.unwrap_or_default().plus(open.unlinked).minus(self.before.provided);
         // Files can be held where their size does not show. If some are, and the disk is filling,
         // the job answers for all that it has written.
         if growth.bytes > self.limits.disk

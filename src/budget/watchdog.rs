@@ -21,7 +21,7 @@ use crate::lock;
 use crate::plan::Plan;
 use crate::policy::{Limit, Limits};
 use crate::wire::{Channel, During, Failure, Measurement, Step};
-use crate::workspace::Tally;
+use crate::workspace::{Baseline, Tally};
 
 /// A job that ends sooner is never scanned. The checks at its end still apply.
 pub const FIRST_LOOK: Duration = Duration::from_millis(15);
@@ -58,7 +58,7 @@ impl Watchdog {
         limits: Limits,
         workspace: BorrowedFd<'_>,
         in_memory: bool,
-        before: Tally,
+        before: Baseline,
     ) -> io::Result<Self> {
         let folder = init.proc_folder();
         // Without this list every job would look empty.
@@ -103,7 +103,7 @@ impl Watchdog {
             memory: MemoryMeter::new(),
             scratch,
             memory_workspace: in_memory
-                .then_some((workspace.try_clone_to_owned()?, before.as_memory())),
+                .then_some((workspace.try_clone_to_owned()?, before.provided.as_memory())),
             socket_counters: (!plan.shared.network).then(|| folder.join("net/sockstat")),
             shared,
             storage_verdict,

@@ -21,7 +21,7 @@ use crate::error::{Context, ErrorKind, Result};
 use crate::plan::Blueprint;
 use crate::policy::Limits;
 use crate::wire::{self, Channel, Control, During, Event, Exec, Step};
-use crate::workspace::Tally;
+use crate::workspace::Baseline;
 
 /// How long after the deadline the caller stops waiting for a supervisor that says nothing.
 const SILENCE: Duration = Duration::from_secs(20);
@@ -71,7 +71,7 @@ impl Running {
         cell: Cell,
         exec: &Exec,
         stdio: &[Kind; 3],
-        before: Tally,
+        before: Baseline,
         setting: Setting,
     ) -> Result<Self> {
         let Cell { commands, pipes, line } = cell;

@@ -18,7 +18,7 @@ use crate::wire::{
     self, Channel, Control, During, Event, Failure, Intervention, Launch, Measurement, Request,
     Step,
 };
-use crate::workspace::{self, Tally};
+use crate::workspace::{self, Baseline};
 
 /// Init kills and reaps the job, which keeps its usage. If it has not within this time, as when
 /// its set-up hangs on a dead mount, it is killed itself.
@@ -57,7 +57,7 @@ struct Supervisor<'a> {
     listener: Option<Listener>,
     is_confined: bool,
     /// Set when the command begins: what the workspace held, and the group's CPU time.
-    before: Option<(Tally, Duration)>,
+    before: Option<(Baseline, Duration)>,
     watchdog: Option<Watchdog>,
     has_announced: bool,
     deadline: Duration,

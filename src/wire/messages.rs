@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Channel, Failure};
 use crate::plan::{IdMap, Plan};
 use crate::policy::{Limit, Limits};
-use crate::workspace::Tally;
+use crate::workspace::{Baseline, Tally};
 
 /// Caller to launcher. The first descriptor is the channel on which the answer comes.
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,8 +45,8 @@ pub struct Exec {
 /// Caller to supervisor. Hanging up kills the job.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
-    /// The tool starts now. `before` is what the workspace holds that is not charged to the job.
-    Begin { deadline: Duration, before: Tally },
+    /// The tool starts now.
+    Begin { deadline: Duration, before: Baseline },
     /// Signal every process, and kill those that are left after `grace`.
     Stop { signal: i32, grace: Duration },
 }

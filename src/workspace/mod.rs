@@ -29,7 +29,7 @@ pub use memory::{Holder, hold};
 pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
 pub use store::Store;
-pub use tally::{Tally, tally, tally_scratch};
+pub use tally::{Baseline, Tally, tally, tally_scratch};
 pub use tree::{Next, chmod_opened};
 
 use crate::error::{Context, ErrorKind, Result};
@@ -150,8 +150,8 @@ impl Workspace {
         self.contents
     }
 
-    /// Readies the folder for a command, and returns what is not charged to the job.
-    pub fn begin(&self) -> Result<Tally> {
+    /// Readies the folder for a command.
+    pub fn begin(&self) -> Result<Baseline> {
         if let Some(holder) = self.holder() {
             let bytes =
                 self.provided.bytes.saturating_add(self.limits.disk).max(self.contents.bytes);
@@ -161,7 +161,9 @@ impl Workspace {
                 .resize(bytes.saturating_add(TMPFS_SLACK), entries.saturating_add(ENTRY_SLACK))
                 .cannot(ErrorKind::Workspace, "size the in-memory workspace")?;
         }
-        Ok(self.provided)
+        let counters =
+            fs::fstatvfs(&self.folder).cannot(ErrorKind::Workspace, "measure the workspace")?;
+        Ok(Baseline { provided: self.provided, filesystem: Tally::of_filesystem(&counters) })
     }
 
     /// After a command: undoes dangerous modes, and returns what the job has added so far.

@@ -19,6 +19,15 @@ pub struct Tally {
     pub oversized: u64,
 }
 
+/// Where the budgets stand when a command starts.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Baseline {
+    /// What the workspace holds that is not charged to the job.
+    pub provided: Tally,
+    /// What its whole filesystem holds. By the watchdog's first look, the tool has added to that.
+    pub filesystem: Tally,
+}
+
 impl Tally {
     /// A sparse file counts at its full length, and a hard link as a copy: that is what delivering
     /// them would take. Space that is held past a file's end counts too.

@@ -124,13 +124,15 @@ fn disk_counts_files_that_have_no_name() {
 fn disk_counts_files_that_have_neither_name_nor_descriptor() {
     // These are judged by how full the filesystem is, so it must be one that no other test uses.
     for how in ["mapped", "sent"] {
-        let run = |disk, hold| {
+        let run = |disk, files, hold| {
             let command =
-                format!("$PDFX run {} -- {} unlinked {how} 8 4 {hold}", with(disk), probe());
+                format!("$PDFX run {} -- {} unlinked {how} {files} {hold}", with(disk), probe());
             Scratch::new().host_sh_with_mounts(&format!("mount -t tmpfs none tmp; {command}"))
         };
-        run("--disk 64M", 300).ok();
-        run("--disk 8M", 20000).fails(124, "disk limit");
+        run("--disk 64M", "8 4", 300).ok();
+        run("--disk 8M", "8 4", 20000).fails(124, "disk limit");
+        // These are written before the watchdog's first look.
+        run("--disk 1M", "2 1", 20000).fails(124, "disk limit");
     }
 }
 

@@ -58,6 +58,8 @@ pub fn main(plan: &Plan, ports: Ports, link: &Channel) -> i32 {
     let _ = events.send(&event, &[]);
     if let Event::Finished(_) = event {
         let _ = link.send(&Notice::Done, &[]);
+        // The caller is often woken on this core, where it would wait for the whole teardown.
+        rustix::thread::sched_yield();
     }
     0
 }

@@ -1,7 +1,7 @@
 //! The warm pool: fresh sandboxes, built ahead of time and used once.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,8 @@ use crate::workspace::Workspace;
 
 /// A parked sandbox is replaced after this long, so that a package upgrade is picked up.
 const PARKED_LIFE: Duration = Duration::from_secs(10);
+/// A refill that starts with the job would slow that job's own start.
+const HEAD_START: Duration = Duration::from_millis(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// What a job starts with. Fields drop in this order: the engine's launcher goes last.
@@ -88,45 +90,35 @@ impl Pool {
 
 impl Shared {
     fn keep_full(&self, engines: &EngineSlot) {
-        let mut pause = Duration::ZERO;
         loop {
             let mut guard = lock(&self.ready);
-            if !pause.is_zero() {
-                let is_open = |ready: &mut Option<_>| ready.is_some();
-                guard = self
-                    .changed
-                    .wait_timeout_while(guard, pause, is_open)
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .0;
-            }
-            let expired = loop {
-                let Some(ready) = guard.as_mut() else { return };
-                let expired = ready.pop_front_if(|kit| kit.life_left().is_zero());
-                if ready.len() < engines.options.warm {
-                    break expired;
-                }
+            let Some(ready) = guard.as_mut() else { return };
+            let expired = ready.pop_front_if(|kit| kit.life_left().is_zero());
+            if ready.len() >= engines.options.warm {
                 let life_left = ready.front().map_or(Duration::ZERO, Kit::life_left);
-                guard = self
-                    .changed
-                    .wait_timeout(guard, life_left)
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .0;
-            };
+                drop(self.changed.wait_timeout(guard, life_left));
+                self.rest(HEAD_START);
+                continue;
+            }
             drop((guard, expired));
-            pause = match engines.current().and_then(Kit::warm) {
+            match engines.current().and_then(Kit::warm) {
                 Ok(kit) => {
                     if let Some(ready) = lock(&self.ready).as_mut() {
                         ready.push_back(kit);
                     }
-                    Duration::ZERO
                 }
                 // Jobs take the cold path meanwhile, and get the error there.
                 Err(error) => {
                     tracing::warn!(%error, "cannot refill the warm pool");
-                    RETRY_PAUSE
+                    self.rest(RETRY_PAUSE);
                 }
-            };
+            }
         }
+    }
+
+    /// Ends early if the pool is closed.
+    fn rest(&self, pause: Duration) {
+        drop(self.changed.wait_timeout_while(lock(&self.ready), pause, |ready| ready.is_some()));
     }
 }
 

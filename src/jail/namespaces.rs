@@ -113,13 +113,13 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
-        reap(self.pidfd.as_fd());
+        reap(WaitId::PidFd(self.pidfd.as_fd()));
     }
 }
 
 /// Waits until a child is dead. It may have been reaped for us, if `SIGCHLD` is ignored.
-pub fn reap(pidfd: BorrowedFd<'_>) {
-    let _ = retry_on_intr(|| waitid(WaitId::PidFd(pidfd), WaitIdOptions::EXITED));
+pub fn reap(child: WaitId<'_>) {
+    let _ = retry_on_intr(|| waitid(child.clone(), WaitIdOptions::EXITED));
 }
 
 /// Tries again, briefly, while the host is out of namespaces or processes.

@@ -21,7 +21,8 @@ use std::time::Duration;
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId};
+use rustix::process::{getpid, pidfd_open, pidfd_send_signal, set_child_subreaper};
 
 pub use credentials::Credentials;
 pub use executable::{MARKER, PROBE_ROLE};
@@ -49,13 +50,14 @@ pub enum Origin {
 #[derive(Debug)]
 pub enum Launcher {
     Separate { channel: Channel, pidfd: OwnedFd },
-    ThisProcess { own_pidfd: OwnedFd, supervisors: Mutex<Vec<OwnedFd>> },
+    ThisProcess { own_pidfd: OwnedFd, supervisors: Mutex<Vec<Pid>> },
 }
 
 impl Launcher {
     pub fn start(origin: &Origin, credentials: &Credentials) -> Result<Self> {
         let kind = ErrorKind::Launcher;
         if let Origin::ThisProcess = origin {
+            adopt_orphans().cannot(kind, "become a subreaper")?;
             let own_pidfd = pidfd(getpid()).cannot(kind, "open a pidfd")?;
             return Ok(Self::ThisProcess { own_pidfd, supervisors: Mutex::default() });
         }
@@ -71,7 +73,7 @@ impl Launcher {
             return Ok(Self::Separate { channel, pidfd });
         }
         let _ = pidfd_send_signal(&pidfd, Signal::KILL);
-        reap(pidfd.as_fd());
+        reap(WaitId::PidFd(pidfd.as_fd()));
         let problem = match greeting {
             Ok(version) => {
                 format!("is version {version:?}, and this library is {:?}", process::version())
@@ -106,8 +108,7 @@ impl Launcher {
                         supervisor::serve(request, fds, own_pidfd.as_fd(), ready)
                     })
                 })?;
-                // It is gone already only if `SIGCHLD` is ignored, and then needs no reaping.
-                lock(supervisors).extend(pidfd(supervisor).ok());
+                lock(supervisors).push(supervisor);
                 Ok(())
             }
         }
@@ -116,6 +117,11 @@ impl Launcher {
 
 fn pidfd(pid: Pid) -> Result<OwnedFd, Errno> {
     pidfd_open(pid, PidfdFlags::empty())
+}
+
+/// A supervisor leaves its init to the launcher, and so to no PID 1 that may never reap.
+fn adopt_orphans() -> Result<(), Errno> {
+    set_child_subreaper(Some(getpid()))
 }
 
 /// Shows the launcher where to follow our privileges, and returns its version.
@@ -134,10 +140,14 @@ impl Drop for Launcher {
         match self {
             Self::Separate { channel, pidfd } => {
                 channel.hang_up();
-                reap(pidfd.as_fd());
+                reap(WaitId::PidFd(pidfd.as_fd()));
             }
             Self::ThisProcess { supervisors, .. } => {
-                lock(supervisors).iter().for_each(|pidfd| reap(pidfd.as_fd()))
+                for &supervisor in lock(supervisors).iter() {
+                    // Its init is in its process group. Other children may be the caller's own.
+                    reap(WaitId::Pid(supervisor));
+                    reap(WaitId::Pgid(Some(supervisor)));
+                }
             }
         }
     }

@@ -16,7 +16,7 @@ use rustix::process::{self, Resource, WaitOptions};
 
 use super::credentials::ServiceStatus;
 use super::executable::{LAUNCHER_ROLE, MARKER, PROBE_ROLE};
-use super::{pidfd, supervisor};
+use super::{adopt_orphans, pidfd, supervisor};
 use crate::jail::namespaces::retry_under_load;
 use crate::sys;
 use crate::wire::{self, Channel, During, Failure, Request, Step};
@@ -86,6 +86,7 @@ fn serve() -> io::Result<()> {
     let requests = Channel::from(stdin.try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
     process::chdir("/")?;
+    adopt_orphans()?;
     rustix::thread::set_name(c"pdfx-launcher")?;
     sys::process::reset_signal_actions()?;
     let deaths = SigSet::from(Signal::SIGCHLD);

@@ -132,8 +132,10 @@ impl<'a> Supervisor<'a> {
             self.measurement.intervention.get_or_insert(Intervention::Limit(limit));
         }
         self.watchdog.inspect(|watchdog| watchdog.report(&mut self.measurement));
-        if self.group.is_some() {
-            drop((self.jail, self.group));
+        match self.group {
+            Some(group) => drop((self.jail, group)),
+            // Init is alone and ending. The launcher reaps it, so its teardown overlaps our own.
+            None => std::mem::forget(self.jail),
         }
         let _ = self.caller.send(&Event::Measured(self.measurement), &[]);
     }

@@ -70,12 +70,6 @@ impl Delegated {
             .filter(|path| path.is_dir() && !path.ends_with("main") && !path.ends_with("jobs"))
             .collect()
     }
-
-    /// How often the kernel has refused memory to a job, those that have ended included.
-    fn kernel_refusals(&self) -> u64 {
-        let events = fs::read_to_string(self.root.join("memory.events")).unwrap();
-        events.lines().find_map(|line| line.strip_prefix("oom ")).unwrap().parse().unwrap()
-    }
 }
 
 fn members(group: &Path) -> Vec<String> {
@@ -226,8 +220,11 @@ fn without_clone3_the_job_is_still_in_its_group() {
             let ran = folder.run(&folder.option(), "cat /proc/self/cgroup");
             assert_eq!((back_end(&ran), &*ran.stdout), ("cgroup", "0::/\n"));
             folder.run(&format!("{} --memory 8M", folder.option()), ALLOCATE_96M).hits("memory");
-            assert!(folder.kernel_refusals() > 0);
-            assert_eq!(folder.groups(), [] as [PathBuf; 0]);
+            let (mut caller, group) = folder.start_sleeper(&folder.option());
+            assert_eq!(members(&group).len(), 2, "init and the tool");
+            caller.kill().unwrap();
+            caller.wait().unwrap();
+            eventually("every group is removed", || folder.groups().is_empty());
         }
     });
     filtered.join().unwrap();

@@ -48,6 +48,8 @@ pub fn latency(bench: &Bench) {
             .take(2)
             .for_each(|(name, start)| add(&format!("{name}, /usr only"), start));
         add("pdfx-exec run", &format!("pdfx-exec run {flags} --"));
+        add("pdfx-exec run --in-memory", &format!("pdfx-exec run --in-memory {flags} --"));
+        add("pdfx-exec run -w", &format!("pdfx-exec run -w {work} --"));
         let mut serve = Serve::start(bench.command("pdfx-exec serve"));
         let request =
             json!({"command": words, "inputs": Vec::from_iter(input.map(|_| "invoice.pdf"))});

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::cell::Cell;
 use super::job::State;
-use super::pool::Kit;
+use super::pool::{Kit, Parked};
 use super::running::{Running, Setting};
 use super::stdio::{Kind, UserEnds};
 use super::{Child, Outcome, Stdio};
@@ -141,6 +141,17 @@ impl Command {
         })
     }
 
+    /// If the program looks packaged, has its sandbox built while the caller adds the inputs.
+    #[doc(hidden)]
+    pub fn launch_early(&self) -> Result<()> {
+        self.job.while_idle(|kit| {
+            if kit.parked.is_none() && kit.blueprint.looks_packaged(&self.program) {
+                kit.parked = Some(Parked::Early(kit.launch()?));
+            }
+            Ok(())
+        })
+    }
+
     pub(crate) fn start(&self) -> Result<Running> {
         Ok(self.launch(&self.stdio, Tracing::Off)?.0)
     }
@@ -163,13 +174,12 @@ impl Command {
         self.job.while_idle(|Kit { parked, workspace, blueprint, engine }| {
             let (program, exec) = self.resolve(blueprint)?;
             let suits = tracing == Tracing::Off && blueprint.suits_any_sandbox(&program);
-            let parked = parked.take().filter(|(cell, expiry)| suits && Instant::now() < *expiry && cell.is_parked());
-            let warm = parked.is_some();
-            let cell = match parked {
-                Some((cell, _)) => cell,
-                None => {
+            let (cell, warm) = match parked.take().filter(|_| suits) {
+                Some(Parked::Early(cell)) => (cell, false),
+                Some(Parked::Warm(cell, expiry)) if Instant::now() < expiry && cell.is_parked() => (cell, true),
+                _ => {
                     let traced = (tracing == Tracing::On).then(|| blueprint.traced_filter()).transpose()?;
-                    Cell::launch(engine, blueprint, &program, workspace, traced)?
+                    (Cell::launch(engine, blueprint, &program, workspace, traced)?, false)
                 }
             };
             let mut limits = blueprint.limits;

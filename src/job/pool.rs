@@ -21,11 +21,19 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// What a job starts with. Fields drop in this order: the engine's launcher goes last.
 #[derive(Debug)]
 pub struct Kit {
-    /// A sandbox that waits for the first command, and when it expires.
-    pub parked: Option<(Cell, Instant)>,
+    pub parked: Option<Parked>,
     pub workspace: Workspace,
     pub blueprint: Arc<Blueprint>,
     pub engine: Arc<Engine>,
+}
+
+/// A sandbox that waits for the job's first command.
+#[derive(Debug)]
+pub enum Parked {
+    /// From the pool: it is confined, and expires.
+    Warm(Cell, Instant),
+    /// Launched for this job, and perhaps still being built.
+    Early(Cell),
 }
 
 impl Kit {
@@ -35,17 +43,20 @@ impl Kit {
 
     pub fn warm(engine: Arc<Engine>) -> Result<Self> {
         let mut kit = Self::cold(engine.clone(), engine.blueprint()?)?;
-        let cell =
-            Cell::launch(&engine, &kit.blueprint, &Program::default(), &kit.workspace, None)?
-                .confined()?;
-        kit.parked = Some((cell, Instant::now() + PARKED_LIFE));
+        kit.parked = Some(Parked::Warm(kit.launch()?.confined()?, Instant::now() + PARKED_LIFE));
         Ok(kit)
     }
 
+    /// Launches a sandbox for no program in particular.
+    pub fn launch(&self) -> Result<Cell> {
+        Cell::launch(&self.engine, &self.blueprint, &Program::default(), &self.workspace, None)
+    }
+
     fn life_left(&self) -> Duration {
-        self.parked
-            .as_ref()
-            .map_or(Duration::ZERO, |(_, expiry)| expiry.saturating_duration_since(Instant::now()))
+        match &self.parked {
+            Some(Parked::Warm(_, expiry)) => expiry.saturating_duration_since(Instant::now()),
+            _ => Duration::ZERO,
+        }
     }
 }
 

@@ -117,6 +117,14 @@ impl Blueprint {
         program.extra.is_empty() && self.policy.view == View::System
     }
 
+    /// A quick guess at [`suits_any_sandbox`](Self::suits_any_sandbox), which reads no file.
+    pub fn looks_packaged(&self, name: &OsStr) -> bool {
+        let is_in_view =
+            |path: PathBuf| path.canonicalize().is_ok_and(|real| self.view.covers(&real));
+        self.policy.view == View::System
+            && program::locate(name).is_ok_and(|(path, _)| is_in_view(path))
+    }
+
     fn view_for(&self, program: &Program) -> FileView {
         let mut view = self.view.clone();
         view.extend(program.extra.iter().cloned());

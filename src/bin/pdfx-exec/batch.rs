@@ -56,7 +56,7 @@ pub fn main(args: &Args) -> Result<u8> {
             .map(|file| task(args, file, &shared))
             .collect::<Result<Vec<_>>>()?;
         refuse_collisions(&tasks)?;
-        interrupt::listen(|| ())?;
+        interrupt::listen(interrupt::block()?, || ())?;
         let workers = args.parallelism.workers().min(tasks.len());
         Ok((tasks, workers, args.policy.builder_for_many()?.build()?))
     };

@@ -25,8 +25,11 @@ fn state() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Call this before any other thread starts. `then` runs once the jobs have been told.
-pub fn listen(then: impl FnOnce() + Send + 'static) -> Result<()> {
+/// The signals, which stay pending until [`listen`].
+pub struct Blocked(SigSet);
+
+/// Call this before any other thread starts.
+pub fn block() -> Result<Blocked> {
     // A signal that the caller ignores for us, as `nohup` does, stays ignored.
     let wanted = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter();
     let signals: SigSet =
@@ -34,6 +37,11 @@ pub fn listen(then: impl FnOnce() + Send + 'static) -> Result<()> {
     // A file-size limit of our own must be an error that we can report.
     sigprocmask(SigmaskHow::SIG_BLOCK, Some(&(signals | Signal::SIGXFSZ)), None)
         .cannot(ErrorKind::Setup, "block signals")?;
+    Ok(Blocked(signals))
+}
+
+/// `then` runs once the jobs have been told.
+pub fn listen(Blocked(signals): Blocked, then: impl FnOnce() + Send + 'static) -> Result<()> {
     let wait = move || {
         let Ok(signal) = signals.wait() else { return };
         stop_all(signal as i32, GRACE);

@@ -26,7 +26,7 @@ use pdfx_sandbox::{Error, ErrorKind, Result};
 /// The tool sees packaged programs and its own job folder, /work, and nothing else: no application
 /// source, secrets, other jobs or network. Its time, memory and disk are bounded.
 #[derive(Parser)]
-#[command(name = "pdfx-exec", version, after_help = EXAMPLE)]
+#[command(name = "pdfx-exec", version, after_help = EXAMPLE, defer = true)]
 enum Cli {
     /// Run one program
     #[command(after_help = EXAMPLE)]

@@ -57,10 +57,15 @@ impl Args {
             .map(|path| ReportFile::create(path, workspace))
             .transpose()?;
         let prepared = policy.and_then(|policy| {
-            Ok((self.task()?, interrupt::listen(|| ()).and_then(|()| sandbox(policy))?))
+            let (task, signals) = (self.task()?, interrupt::block()?);
+            let sandbox = sandbox(policy)?;
+            let job = sandbox.job()?;
+            // All that is left to prepare then overlaps the building of the sandbox.
+            task.command_in(&job)?.launch_early()?;
+            interrupt::listen(signals, || ()).map(|()| (task, job))
         });
         let done = match prepared {
-            Ok((task, sandbox)) => task.perform(sandbox.job(), |command| {
+            Ok((task, job)) => task.perform(Ok(job), |command| {
                 run(command
                     .stdin(Stdio::inherit())
                     .stdout(Stdio::inherit())

@@ -55,7 +55,7 @@ pub fn main(args: &Args) -> Result<u8> {
     let workers = args.parallelism.workers();
     let (sender, receiver) = sync_channel(MAX_WAITING);
     let on_signal = sender.clone();
-    interrupt::listen(move || drop(on_signal.send(None)))?;
+    interrupt::listen(interrupt::block()?, move || drop(on_signal.send(None)))?;
     let sandbox = args
         .policy
         .builder_for_many()?

@@ -75,7 +75,7 @@ pub fn overshoot(bench: &Bench) {
         }
     };
     type Reached<'a> = &'a dyn Fn(&serde_json::Value) -> f64;
-    let cases: [(&str, &str, &str, Reached<'_>); 9] = [
+    let cases: [(&str, &str, &str, Reached<'_>); 11] = [
         ("--timeout 200ms", "burn 2 5000", "ms", &usage("wall_ms", 1.0)),
         ("--timeout 1s", "burn 1000 200", "ms", &usage("wall_ms", 1.0)),
         ("--cpu-time 500ms", "burn 6 2000", "ms", &usage("cpu_ms", 1.0)),
@@ -83,6 +83,8 @@ pub fn overshoot(bench: &Bench) {
         ("--memory 256M", "hog 0 2048 1000", "MiB", &usage("peak_memory_bytes", MIB)),
         ("--memory 256M", "hog 8 512 1000", "MiB", &usage("peak_memory_bytes", MIB)),
         ("--memory 256M", "hog 500 8 1000", "MiB", &usage("peak_memory_bytes", MIB)),
+        ("--memory 2G", "hog 0 4096 1000", "MiB", &usage("peak_memory_bytes", MIB)),
+        ("--disk 2G", "files 400 10 1000", "MiB", &kept("du -sm job | cut -f1")),
         ("--disk 64M", "files 200 10 1000", "MiB", &kept("du -sm job | cut -f1")),
         ("--files 1000", "files 100000 0 1000", "entries", &kept("ls job | wc -l")),
     ];

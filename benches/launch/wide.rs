@@ -51,6 +51,7 @@ pub fn tools(bench: &Bench) {
         let scripts = [
             ("unsandboxed", format!("exec {command}")),
             ("pdfx-exec run", format!("exec $PDFX run -- {command}")),
+            ("--seccomp off", format!("exec $PDFX run --seccomp off -- {command}")),
         ];
         compare(bench, &format!("Syscall-heavy: {}", &command[..24]), 7, &scripts);
     }
@@ -102,7 +103,7 @@ pub fn data(bench: &Bench) {
     compare(
         bench,
         "1 GiB input",
-        5,
+        11,
         &[
             ("cp and rm", "cp big copy; rm copy".into()),
             ("run", format!("{run} -i big -- true")),
@@ -112,7 +113,7 @@ pub fn data(bench: &Bench) {
     compare(
         bench,
         "1 GiB output",
-        5,
+        11,
         &[
             ("write, cp and rm", format!("{produce} of=made; cp made copy; rm made copy")),
             ("run", format!("{run} -o made -- {produce} of=made; rm made")),
@@ -144,7 +145,7 @@ pub fn scale(bench: &Bench) {
             "for n in 100 1000 10000; do mkdir -p d$n; (cd d$n; seq $n | split -l 1 -a 4); done",
         ),
     );
-    tenfold("Files copied by cp -r twice, unsandboxed", 10_000, &|size| {
+    tenfold("Files copied three times, unsandboxed", 10_000, &|size| {
         format!("cp -r d{size} a; cp -r a b; cp -r b c; rm -r a b c")
     });
     tenfold("Small inputs and outputs", 10_000, &|size| {

@@ -19,6 +19,9 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
+/// A job with this much memory or disk left is looked at less often.
+const FAR_BYTES: u64 = 1 << 30;
+
 /// Reads a file of `/proc` or of a cgroup. `None` means that its process has gone.
 fn read(path: impl AsRef<Path>) -> io::Result<Option<String>> {
     let mut bytes = Vec::with_capacity(2048);

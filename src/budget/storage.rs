@@ -14,7 +14,7 @@ use std::{io, thread};
 use rustix::fs::{self, AtFlags, CWD, FileType, StatxFlags};
 use rustix::io::Errno;
 
-use super::{costed, field, read, unless_gone};
+use super::{FAR_BYTES, costed, field, read, unless_gone};
 use crate::lock;
 use crate::plan::WORK;
 use crate::policy::{Limit, Limits};
@@ -22,6 +22,9 @@ use crate::workspace::{Baseline, Next, Tally, tally};
 
 /// How often the filesystem's own counters are read, which says whether a pass is urgent.
 const GLANCE: Duration = Duration::from_millis(25);
+/// Nothing is read for this long while the job is far from its budgets.
+const RELAXED_PAUSE: Duration = Duration::from_millis(200);
+const FAR_ENTRIES: u64 = 50_000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 /// Routine passes take one part in this many of the time.
 const ROUTINE_SHARE: u32 = 50;
@@ -68,7 +71,9 @@ impl Storage {
                 return Ok(limit);
             }
             let routine = Instant::now() + SHORTEST_PAUSE.max(cost * ROUTINE_SHARE);
-            thread::sleep(GLANCE.max(cost));
+            let leap = Tally { bytes: FAR_BYTES, entries: FAR_ENTRIES, oversized: 0 };
+            let is_far = used.plus(leap).exceeds(&self.limits).is_none();
+            thread::sleep(cost.max(if is_far { RELAXED_PAUSE } else { GLANCE }));
             while Instant::now() < routine
                 && used.plus(filesystem()?.minus(at_pass)).exceeds(&self.limits).is_none()
             {

@@ -15,7 +15,7 @@ use super::cpu::CpuMeter;
 use super::memory::MemoryMeter;
 use super::processes::Scanner;
 use super::storage::{Shared, Storage};
-use super::{costed, field, read};
+use super::{FAR_BYTES, costed, field, read};
 use crate::jail::namespaces::Child;
 use crate::lock;
 use crate::plan::Plan;
@@ -29,9 +29,12 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// Scans aim to take one part in this many of the time, with pauses of up to `USUAL_PAUSE`...
 const USUAL_SHARE: u32 = 200;
 const USUAL_PAUSE: Duration = Duration::from_millis(50);
+/// ...or `RELAXED_PAUSE` while the job is far from its budgets...
+const RELAXED_PAUSE: Duration = Duration::from_millis(125);
 /// ...and one part in this many in a crowded job, which cannot stretch them past `LONGEST_PAUSE`.
 const CROWDED_SHARE: u32 = 30;
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const FAR_CPU: Duration = Duration::from_secs(30);
 /// Twice Linux's usual send buffer, as one message can overfill it by nearly its size.
 const SOCKET_BYTES: u64 = 416 * 1024;
 
@@ -127,8 +130,10 @@ impl Watchdog {
     /// With `in_cgroup`, the kernel counts buffers exactly, and they are not estimated here.
     pub fn scan(&mut self, in_cgroup: bool) -> io::Result<Option<Limit>> {
         let (crossed, cost) = costed(|| self.measure(in_cgroup));
-        let pause =
-            (cost * USUAL_SHARE).clamp(SHORTEST_PAUSE, USUAL_PAUSE).max(cost * CROWDED_SHARE);
+        let is_far = self.limits.memory.saturating_sub(self.memory.peak) > FAR_BYTES
+            && self.limits.cpu_time.saturating_sub(self.cpu.total) > FAR_CPU;
+        let usual = if is_far { RELAXED_PAUSE } else { USUAL_PAUSE };
+        let pause = (cost * USUAL_SHARE).clamp(SHORTEST_PAUSE, usual).max(cost * CROWDED_SHARE);
         self.next_scan = Instant::now() + pause.min(LONGEST_PAUSE);
         crossed
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use syscalls::Sysno;
 
 use crate::job::Outcome;
-use crate::plan::{Blueprint, Program};
+use crate::plan::{Blueprint, FileView};
 use crate::policy::Policy;
 use crate::wire::Trace;
 
@@ -66,22 +66,20 @@ impl Explanation {
         outcome: Outcome,
         trace: &Trace,
         blueprint: &Blueprint,
-        program: &Program,
+        view: &FileView,
     ) -> Self {
         let asked = trace.paths.iter().map(|path| (Path::new(path), trace.listed.contains(path)));
         let mut paths = BTreeMap::new();
         let lacks = |path: &PathBuf| {
-            !blueprint.unreachable(program, [(path.as_path(), true)].into_iter()).is_empty()
+            !blueprint.unreachable(view, [(path.as_path(), true)].into_iter()).is_empty()
         };
-        for (asked, real) in blueprint.unreachable(program, asked) {
-            let warning = path_warning(&asked, &real, blueprint);
+        for (asked, real) in blueprint.unreachable(view, asked) {
+            let warning = path_warning(&asked, &real, view);
             // A link can lead from one package's folder to another's, and either may be missing.
             let mut wider: Vec<_> = [&asked, &real]
                 .into_iter()
                 .filter_map(|path| package_folder(path))
-                .filter(|folder| {
-                    warning.is_none() && is_harmless(folder, blueprint) && lacks(folder)
-                })
+                .filter(|folder| warning.is_none() && is_harmless(folder, view) && lacks(folder))
                 .collect();
             if wider.is_empty() {
                 wider.push(asked);
@@ -111,11 +109,11 @@ fn package_folder(path: &Path) -> Option<PathBuf> {
     PACKAGE_HOMES.iter().find_map(in_home).or_else(|| listed().map(Into::into))
 }
 
-fn is_harmless(folder: &Path, blueprint: &Blueprint) -> bool {
-    folder.canonicalize().is_ok_and(|real| path_warning(folder, &real, blueprint).is_none())
+fn is_harmless(folder: &Path, view: &FileView) -> bool {
+    folder.canonicalize().is_ok_and(|real| path_warning(folder, &real, view).is_none())
 }
 
-fn path_warning(asked: &Path, real: &Path, blueprint: &Blueprint) -> Option<&'static str> {
+fn path_warning(asked: &Path, real: &Path, view: &FileView) -> Option<&'static str> {
     let is_under = |homes: &[&str]| homes.iter().any(|home| real.starts_with(home));
     let is_software = is_under(PUBLIC_HOMES) || real.ancestors().any(Blueprint::is_listed);
     let holds_sensitive = SENSITIVE.iter().any(|secret| Path::new(secret).starts_with(real));
@@ -126,7 +124,9 @@ fn path_warning(asked: &Path, real: &Path, blueprint: &Blueprint) -> Option<&'st
         () if is_under(&["/dev", "/sys", "/run"]) || asked.starts_with("/sys") => {
             Some("dangerous: speaks of the host, or reaches into it")
         }
-        () if blueprint.hides(real) => Some("private: it is hidden on purpose"),
+        () if real.ancestors().any(|path| view.hides(path)) => {
+            Some("private: it is hidden on purpose")
+        }
         () if is_under(SENSITIVE) || holds_sensitive || !is_software => {
             Some("private: it may hold secrets or an application")
         }

@@ -25,8 +25,11 @@ impl View {
     pub fn ours() -> Self {
         let text = |path: &OsString| path.to_str().unwrap().to_owned();
         let mut view = Self { binds: Vec::new(), devices: Vec::new(), links: Vec::new() };
-        for mount in
-            Blueprint::new(Policy::default(), None).unwrap().plan(&Program::default()).mounts
+        for mount in Blueprint::new(Policy::default(), None)
+            .unwrap()
+            .plan(&Program::default())
+            .unwrap()
+            .mounts
         {
             match &mount.kind {
                 MountKind::Bind { access: Access::Device, .. } => {

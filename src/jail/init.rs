@@ -1,5 +1,6 @@
 //! PID 1 of a job: builds the root, starts the tool, reaps, and reports.
 
+use std::borrow::Cow;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -34,11 +35,7 @@ pub fn main(plan: &Plan, ports: Ports, link: &Channel) -> i32 {
         .during(Step::Init)?;
         let inherits = matches!(start, Start::Inheriting { .. });
         prepare(plan, link)?;
-        if let Start::Inheriting { announce: true, .. } = start {
-            link.send(&Order::Proceed, &[])
-                .and_then(|()| link.expect::<Order>())
-                .during(Step::Init)?;
-        }
+        let plan = &*whole_plan(plan, &start, link).during(Step::Init)?;
         let proc = mounts::enter_new_root(&plan.mounts, workspace_mount, link)?;
         let locks = plan.locks.iter().map(lock).collect::<Result<Vec<_>, _>>()?;
         let children = watch_children().during(Step::Init)?;
@@ -93,6 +90,21 @@ fn prepare(plan: &Plan, link: &Channel) -> Result<(), Failure> {
         sys::net::bring_loopback_up().during(Step::Loopback)?;
     }
     Ok(())
+}
+
+/// Waits for what comes between the namespaces and the root.
+fn whole_plan<'a>(plan: &'a Plan, start: &Start, link: &Channel) -> std::io::Result<Cow<'a, Plan>> {
+    match start {
+        Start::Parked { commands, .. } => {
+            return Ok(Cow::Owned(plan.completed_by(commands.expect()?.0)));
+        }
+        Start::Inheriting { announce: true, .. } => {
+            link.send(&Order::Proceed, &[])?;
+            link.expect::<Order>()?;
+        }
+        Start::Inheriting { .. } => {}
+    }
+    Ok(Cow::Borrowed(plan))
 }
 
 fn unshare_all_but(shared: SharedNamespaces, mut flags: CloneFlags) -> Result<(), Failure> {

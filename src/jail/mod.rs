@@ -36,7 +36,8 @@ pub struct Ports {
 
 /// How the tool learns what to run.
 pub enum Start {
-    /// Confine first, then wait for the command. The tool gets only these three descriptors.
+    /// Take the plan's host part from `commands`, confine, and then wait there for the command.
+    /// The tool gets only these three descriptors.
     Parked { commands: Channel, stdio: [OwnedFd; 3] },
     /// Run this, with the descriptors that exec would leave open, once `gate` is readable.
     /// `PWD` is added, and a file of no known format goes to `/bin/sh`, as with `execvp`.

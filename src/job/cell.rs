@@ -63,16 +63,15 @@ impl Line {
 }
 
 impl Cell {
-    /// Returns at once. The sandbox is built meanwhile.
+    /// Returns at once. The namespaces are made meanwhile, and the rest after [`furnish`](Self::furnish).
     pub fn launch(
         engine: &Engine,
         blueprint: &Blueprint,
-        program: &Program,
         workspace: &Workspace,
         traced: Option<Filter>,
     ) -> Result<Self> {
         let launcher = engine.launcher()?;
-        let mut plan = blueprint.plan(program);
+        let mut plan = blueprint.base.clone();
         let traced_filter =
             traced.and_then(|traced| std::mem::replace(&mut plan.filters, vec![traced]).pop());
         let launch = Launch {
@@ -132,6 +131,15 @@ impl Cell {
             .iter()
             .try_for_each(|fd| line.watch(fd, epoll::EventFlags::IN))?;
         Ok(Self { commands, pipes, line })
+    }
+
+    /// Sends the rest of the plan.
+    pub fn furnish(self, blueprint: &Blueprint, program: &Program) -> Result<Self> {
+        match self.commands.send(&blueprint.host_part(program)?, &[]).during(Step::Supervise) {
+            Err(failure) if !failure.is_hang_up() => Err(host::diagnose(&failure)),
+            // If set-up has failed, the reason is on its way.
+            _ => Ok(self),
+        }
     }
 
     /// Waits until every protection is in place.

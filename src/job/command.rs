@@ -123,7 +123,7 @@ impl Command {
         let (running, blueprint, program) = self.launch(&self.stdio, Tracing::On)?;
         let mut outcome = running.wait()?;
         let trace = std::mem::take(&mut outcome.trace);
-        Ok(Explanation::new(outcome, &trace, &blueprint, &program))
+        Ok(Explanation::new(outcome, &trace, &blueprint, &*blueprint.view_for(&program)?))
     }
 
     /// Describes, for people to read, all that running the command would set up.
@@ -136,18 +136,17 @@ impl Command {
                 "program: {candidates:?}\narguments: {arguments:?}\nvariables: {names:?}\nbudgets ({}): {}\n{}",
                 super::Budgets::of(&kit.engine),
                 kit.blueprint.limits,
-                kit.blueprint.plan(&program),
+                kit.blueprint.plan(&program)?,
             ))
         })
     }
 
-    /// If the program looks packaged, has its sandbox built while the caller adds the inputs.
+    /// Has this command's sandbox built while the caller goes on to add the inputs.
     #[doc(hidden)]
     pub fn launch_early(&self) -> Result<()> {
         self.job.while_idle(|kit| {
-            if kit.parked.is_none() && kit.blueprint.looks_packaged(&self.program) {
-                kit.parked = Some(Parked::Early(kit.launch()?));
-            }
+            let (cell, (program, _)) = (kit.launch(None)?, self.resolve(&kit.blueprint)?);
+            kit.parked = Some(Parked::Early(cell.furnish(&kit.blueprint, &program)?, program));
             Ok(())
         })
     }
@@ -171,23 +170,20 @@ impl Command {
         if stdio[1..].iter().any(|kind| matches!(kind, Kind::Bytes(_))) {
             return Err(Error::new(ErrorKind::Usage, "Stdio::bytes is for stdin"));
         }
-        self.job.while_idle(|Kit { parked, workspace, blueprint, engine }| {
-            let (program, exec) = self.resolve(blueprint)?;
-            let suits = tracing == Tracing::Off && blueprint.suits_any_sandbox(&program);
-            let (cell, warm) = match parked.take().filter(|_| suits) {
-                Some(Parked::Early(cell)) => (cell, false),
-                Some(Parked::Warm(cell, expiry)) if Instant::now() < expiry && cell.is_parked() => (cell, true),
-                _ => {
-                    let traced = (tracing == Tracing::On).then(|| blueprint.traced_filter()).transpose()?;
-                    (Cell::launch(engine, blueprint, &program, workspace, traced)?, false)
-                }
-            };
+        self.job.while_idle(|kit| {
+            let blueprint = kit.blueprint.clone();
+            let (program, exec) = self.resolve(&blueprint)?;
+            let (cell, warm) = cell_for(kit, &program, tracing)?;
             let mut limits = blueprint.limits;
             limits.timeout = limits.timeout.min(self.timeout);
-            let span = tracing::info_span!(parent: &self.job.span, "command", program = ?program.path, warm);
-            let setting = Setting { started, limits, warm, blueprint: blueprint.clone(), budgets: super::Budgets::of(engine), span };
-            let running = Running::begin(self.job.clone(), cell, &exec, stdio, workspace.begin()?, setting)?;
-            Ok((running, blueprint.clone(), program))
+            let (job, path) = (&self.job.span, &program.path);
+            let span = tracing::info_span!(parent: job, "command", program = ?path, warm);
+            let budgets = super::Budgets::of(&kit.engine);
+            let setting =
+                Setting { started, limits, warm, blueprint: blueprint.clone(), budgets, span };
+            let before = kit.workspace.begin()?;
+            let running = Running::begin(self.job.clone(), cell, &exec, stdio, before, setting)?;
+            Ok((running, blueprint, program))
         })
     }
 
@@ -219,6 +215,24 @@ impl Command {
             directory: self.directory.clone().map(Into::into),
         };
         Ok((program, exec))
+    }
+}
+
+/// The job's parked sandbox if it suits, or else a new one, and whether it is warm.
+fn cell_for(kit: &mut Kit, program: &Arc<Program>, tracing: Tracing) -> Result<(Cell, bool)> {
+    match kit.parked.take().filter(|_| tracing == Tracing::Off) {
+        Some(Parked::Early(cell, meant)) if Arc::ptr_eq(&meant, program) => Ok((cell, false)),
+        Some(Parked::Warm(cell, expiry))
+            if kit.blueprint.suits_any_sandbox(program)
+                && Instant::now() < expiry
+                && cell.is_parked() =>
+        {
+            Ok((cell, true))
+        }
+        _ => {
+            let traced = (tracing == Tracing::On).then(|| kit.blueprint.traced_filter());
+            Ok((kit.launch(traced.transpose()?)?.furnish(&kit.blueprint, program)?, false))
+        }
     }
 }
 

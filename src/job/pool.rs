@@ -9,7 +9,7 @@ use super::cell::Cell;
 use super::engine::{Engine, EngineSlot};
 use crate::error::{Context, ErrorKind, Result};
 use crate::lock;
-use crate::plan::{Blueprint, Program};
+use crate::plan::{Blueprint, Filter, Program};
 use crate::workspace::Workspace;
 
 /// A parked sandbox is replaced after this long, so that a package upgrade is picked up.
@@ -32,8 +32,8 @@ pub struct Kit {
 pub enum Parked {
     /// From the pool: it is confined, and expires.
     Warm(Cell, Instant),
-    /// Launched for this job, and perhaps still being built.
-    Early(Cell),
+    /// Launched for this program, and perhaps still being built.
+    Early(Cell, Arc<Program>),
 }
 
 impl Kit {
@@ -43,13 +43,13 @@ impl Kit {
 
     pub fn warm(engine: Arc<Engine>) -> Result<Self> {
         let mut kit = Self::cold(engine.clone(), engine.blueprint()?)?;
-        kit.parked = Some(Parked::Warm(kit.launch()?.confined()?, Instant::now() + PARKED_LIFE));
+        let cell = kit.launch(None)?.furnish(&kit.blueprint, &Program::default())?;
+        kit.parked = Some(Parked::Warm(cell.confined()?, Instant::now() + PARKED_LIFE));
         Ok(kit)
     }
 
-    /// Launches a sandbox for no program in particular.
-    pub fn launch(&self) -> Result<Cell> {
-        Cell::launch(&self.engine, &self.blueprint, &Program::default(), &self.workspace, None)
+    pub fn launch(&self, traced: Option<Filter>) -> Result<Cell> {
+        Cell::launch(&self.engine, &self.blueprint, &self.workspace, traced)
     }
 
     fn life_left(&self) -> Duration {

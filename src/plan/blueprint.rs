@@ -1,10 +1,11 @@
 //! A policy applied to this host: all of a plan that does not depend on the program.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::process::{Resource as Inherited, getrlimit};
 use syscalls::Sysno;
@@ -15,7 +16,7 @@ use super::view::{FileView, if_present};
 use super::{
     Environment, Filter, IdMap, Plan, Program, Resource, Rlimit, SCRATCH, SharedNamespaces, WORK,
 };
-use super::{filter, home, mounts, program};
+use super::{HostPart, filter, home, mounts, program};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::lock;
 use crate::policy::{LandlockMode, Limits, Policy, View};
@@ -31,9 +32,11 @@ pub struct Blueprint {
     pub policy: Policy,
     pub limits: Limits,
     pub environment: Environment,
-    /// It lacks the host's mounts, which a program may add to.
-    base: Plan,
-    view: FileView,
+    /// It lacks its [`HostPart`].
+    pub base: Plan,
+    /// The real paths of the folders that hold jobs.
+    workspaces: Vec<PathBuf>,
+    view: OnceLock<FileView>,
     programs: Mutex<BTreeMap<ProgramKey, Arc<Program>>>,
 }
 
@@ -78,7 +81,8 @@ impl Blueprint {
             ..Plan::default()
         };
         Ok(Self {
-            view: mounts::view(&policy, &workspaces, abi >= Some(ABI_WITH_SOCKET_FILES))?,
+            workspaces,
+            view: OnceLock::new(),
             environment: Environment::from_entries(&policy.env)?,
             policy,
             limits,
@@ -107,7 +111,7 @@ impl Blueprint {
             return Ok(known.clone());
         }
         let program =
-            Arc::new(program::resolve(&self.view, self.policy.view, &path, library_path)?);
+            Arc::new(program::resolve(self.view()?, self.policy.view, &path, library_path)?);
         lock(&self.programs).insert(key, program.clone());
         Ok(program)
     }
@@ -117,32 +121,34 @@ impl Blueprint {
         program.extra.is_empty() && self.policy.view == View::System
     }
 
-    /// A quick guess at [`suits_any_sandbox`](Self::suits_any_sandbox), which reads no file.
-    pub fn looks_packaged(&self, name: &OsStr) -> bool {
-        let is_in_view =
-            |path: PathBuf| path.canonicalize().is_ok_and(|real| self.view.covers(&real));
-        self.policy.view == View::System
-            && program::locate(name).is_ok_and(|(path, _)| is_in_view(path))
-    }
-
-    fn view_for(&self, program: &Program) -> FileView {
-        let mut view = self.view.clone();
-        view.extend(program.extra.iter().cloned());
-        view
-    }
-
-    pub fn plan(&self, program: &Program) -> Plan {
-        let mut plan = self.base.clone();
-        plan.mounts.extend(match program.extra[..] {
-            [] => mounts::from_host(&self.view),
-            _ => mounts::from_host(&self.view_for(program)),
-        });
-        if let (Some(rules), View::Minimal) = (&mut plan.landlock, self.policy.view) {
-            rules
-                .grants
-                .extend(program.executables.iter().map(|path| (path.into(), Grant::Execute)));
+    /// Read from the host when it is first needed.
+    pub fn view(&self) -> Result<&FileView> {
+        if let Some(view) = self.view.get() {
+            return Ok(view);
         }
-        plan
+        let sockets_are_guarded = self.landlock_abi() >= Some(ABI_WITH_SOCKET_FILES);
+        let view = mounts::view(&self.policy, &self.workspaces, sockets_are_guarded)?;
+        Ok(self.view.get_or_init(|| view))
+    }
+
+    pub fn view_for(&self, program: &Program) -> Result<Cow<'_, FileView>> {
+        let mut view = Cow::Borrowed(self.view()?);
+        if !program.extra.is_empty() {
+            view.to_mut().extend(program.extra.iter().cloned());
+        }
+        Ok(view)
+    }
+
+    pub fn host_part(&self, program: &Program) -> Result<HostPart> {
+        let executables = program.executables.iter().filter(|_| self.policy.view == View::Minimal);
+        Ok(HostPart {
+            mounts: mounts::from_host(&*self.view_for(program)?),
+            grants: executables.map(|path| (path.into(), Grant::Execute)).collect(),
+        })
+    }
+
+    pub fn plan(&self, program: &Program) -> Result<Plan> {
+        Ok(self.base.completed_by(self.host_part(program)?))
     }
 
     /// The filter for `explain`, which reports what the real one would refuse.
@@ -153,19 +159,13 @@ impl Blueprint {
         filter::compile_traced(table).map_err(uncompilable)
     }
 
-    /// Whether a real path is one that the view hides on purpose, or lies below one.
-    pub fn hides(&self, real: &Path) -> bool {
-        real.ancestors().any(|path| self.view.hides(path))
-    }
-
-    /// Those of `paths` that exist on the host and that `program` could not reach, each with
+    /// Those of `paths` that exist on the host and that `view` does not reach, each with
     /// its real path. One that leads to something visible counts only if it was `listed`.
     pub fn unreachable<'a>(
         &self,
-        program: &Program,
+        view: &FileView,
         paths: impl Iterator<Item = (&'a Path, bool)>,
     ) -> Vec<(PathBuf, PathBuf)> {
-        let view = self.view_for(program);
         // A path of the host's can be shown below the job's own `/tmp`.
         let is_own = |path: &Path| {
             self.base.mounts.iter().any(|own| {

@@ -65,7 +65,24 @@ pub struct Plan {
     pub filters: Vec<Filter>,
 }
 
+/// The end of a plan, which takes a look at the host's files. The jail's namespaces are made
+/// meanwhile.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HostPart {
+    pub mounts: Vec<Mount>,
+    pub grants: Vec<(OsString, landlock::Grant)>,
+}
+
 impl Plan {
+    pub fn completed_by(&self, part: HostPart) -> Self {
+        let mut plan = self.clone();
+        plan.mounts.extend(part.mounts);
+        if let Some(rules) = &mut plan.landlock {
+            rules.grants.extend(part.grants);
+        }
+        plan
+    }
+
     /// The size at which the kernel stops a file from growing.
     pub fn file_size_limit(&self) -> u64 {
         let limit = self.rlimits.iter().find(|limit| matches!(limit.resource, Resource::FileSize));

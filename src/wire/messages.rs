@@ -14,8 +14,8 @@ use crate::workspace::{Baseline, Tally};
 /// Caller to launcher. The first descriptor is the channel on which the answer comes.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Build a sandbox. Further descriptors: the channel for [`Exec`], stdin, stdout, stderr, the
-    /// workspace folder and, for an in-memory one, a detached mount of it.
+    /// Build a sandbox. Further descriptors: the channel for the plan's host part and [`Exec`],
+    /// stdin, stdout, stderr, the workspace folder and, for an in-memory one, a detached mount of it.
     Launch(Box<Launch>),
     /// Hold an in-memory workspace.
     Hold(IdMap),

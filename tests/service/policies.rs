@@ -47,8 +47,10 @@ fn no_generated_policy_gives_a_plan_that_lets_the_tool_out() {
         policy.view = [View::System, View::Minimal][random.usize(..2)];
         policy.proc = [ProcMode::Auto, ProcMode::On, ProcMode::Off][random.usize(..3)];
         policy.landlock = [LandlockMode::Auto, LandlockMode::Off][random.usize(..2)];
-        let Ok(blueprint) = Blueprint::new(policy.clone(), None) else { continue };
-        let plan = blueprint.plan(&Program::default());
+        let blueprint = Blueprint::new(policy.clone(), None);
+        let Ok(plan) = blueprint.and_then(|blueprint| blueprint.plan(&Program::default())) else {
+            continue;
+        };
         planned += 1;
 
         assert_eq!(

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use pdfx_sandbox::{LandlockMode, Sandbox};
+
 use crate::Bench;
-use crate::measure::{Contender, by_turns, children, print, succeed};
+use crate::measure::{Contender, by_turns, children, print, succeed, timed};
 
 fn build_probe(bench: &Bench) {
     succeed(&mut bench.command("cc -O1 -pthread -o probe probe.c"));
@@ -46,9 +48,7 @@ pub fn cost(bench: &Bench) {
     // The first ends before the first scan, and the others at different points between two.
     let overhead = |sleep: u64| {
         let mut command = bench.command(&format!("pdfx-exec run -- sleep 0.{sleep:03}"));
-        let run = move || {
-            crate::measure::timed(|| drop(succeed(&mut command))) - Duration::from_millis(sleep)
-        };
+        let run = move || timed(|| drop(succeed(&mut command))) - Duration::from_millis(sleep);
         Contender { name: format!("sleep {sleep} ms"), run: Box::new(run) }
     };
     print(
@@ -103,4 +103,22 @@ pub fn overshoot(bench: &Bench) {
         };
         println!("| {budget} | {probe} | {:.0} {unit} |", (0..RUNS).map(once).fold(0.0, f64::max));
     }
+}
+
+pub fn removal(bench: &Bench) {
+    build_probe(bench);
+    // Landlock makes building such a tree quadratic, and a disk would hide our own time.
+    let builder = Sandbox::builder().temp_dir("/dev/shm").landlock(LandlockMode::Off);
+    let sandbox = builder.files(u64::MAX).build().unwrap();
+    let remove = |levels: &'static str| {
+        let sandbox = sandbox.clone();
+        let run = move || {
+            let job = sandbox.job().unwrap();
+            assert!(job.command("./probe").args(["deep", levels]).run().unwrap().success());
+            timed(|| job.cleanup().unwrap())
+        };
+        Contender { name: levels.into(), run: Box::new(run) }
+    };
+    let timings = by_turns(3, Duration::ZERO, ["10000", "100000"].map(remove).into());
+    print("Removing a tree this deep", &timings, &[]);
 }

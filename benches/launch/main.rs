@@ -28,6 +28,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("scale", wide::scale),
     ("watchdog", budgets::cost),
     ("overshoot", budgets::overshoot),
+    ("removal", budgets::removal),
 ];
 const UNPRIVILEGED: u32 = 65534;
 

@@ -154,3 +154,17 @@ fn commands_in_the_readme_and_the_cli_page_work() {
 fn commands_in_the_bwrap_page_work() {
     run_page("docs/bwrap.md");
 }
+
+#[test]
+fn run_leaves_no_zombie_to_a_pid_1_that_does_not_reap() {
+    in_own_process("unshare -Urpf --mount-proc", || {
+        let scratch = Scratch::new();
+        scratch.sh("", "sleep 9 & true").ok();
+        scratch.sh("--in-memory", "true").ok();
+        scratch.sh("--timeout 50ms", "sleep 9").hits("timeout");
+        scratch.sh("-i missing", "true").fails(125, "missing");
+        assert_eq!(children_of(1).len(), 0);
+        scratch.host_sh("true & exec true").ok();
+        assert_eq!(children_of(1).len(), 1, "an orphan does stay");
+    });
+}

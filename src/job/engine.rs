@@ -87,7 +87,10 @@ impl Engine {
     }
 
     pub fn blueprint_for(&self, policy: Policy) -> Result<Arc<Blueprint>> {
-        Blueprint::new(policy, self.store.as_deref().map(Store::path)).map(Arc::new)
+        let blueprint = Blueprint::new(policy, self.store.as_deref().map(Store::path))?;
+        // Read now, so that jobs which start together do not each read it.
+        blueprint.view()?;
+        Ok(Arc::new(blueprint))
     }
 
     /// A live launcher: a new one if the last has died.

@@ -92,10 +92,7 @@ impl Sandbox {
         let kit = match policy.filter(|policy| *policy != self.policy()) {
             Some(policy) => {
                 self.check_tighter(policy)?;
-                let blueprint = engine.blueprint_for(policy.clone())?;
-                // A path that cannot be shown is the policy's fault, and not a command's.
-                blueprint.view()?;
-                Kit::cold(engine, blueprint)?
+                Kit::cold(engine.clone(), engine.blueprint_for(policy.clone())?)?
             }
             None => match self.0.pool.as_ref().and_then(|pool| pool.take(&engine)) {
                 Some(kit) => kit,

@@ -91,14 +91,8 @@ impl Running {
             let begun =
                 line.channel.send(&Control::Begin { deadline: setting.deadline(), before }, &[]);
             // A closed channel means that set-up has failed, and the reason is on its way.
-            match begun.and_then(|()| commands.send(exec, &[])) {
-                Err(error)
-                    if !matches!(error.raw_os_error(), Some(libc::EPIPE | libc::ECONNRESET)) =>
-                {
-                    evidence.failure = Err::<(), _>(error).during(Step::Spawn).err();
-                }
-                _ => {}
-            }
+            let sent = begun.and_then(|()| commands.send(exec, &[])).during(Step::Spawn);
+            evidence.failure = sent.err().filter(|failure| !failure.is_hang_up());
         })?;
         Ok(Self { stdin, stdout, stderr, evidence, ended: None, setting, job, line })
     }

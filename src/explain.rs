@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use syscalls::Sysno;
 
 use crate::job::Outcome;
-use crate::plan::{Blueprint, FileView};
+use crate::planner::{FileView, HostFiles, Mount, Program};
 use crate::policy::Policy;
-use crate::wire::Trace;
+use crate::protocol::Trace;
 
 /// Under these, a package's folder is proposed whole, so that one round finds all of it.
 #[rustfmt::skip]
@@ -65,15 +65,18 @@ impl Explanation {
     pub(crate) fn new(
         outcome: Outcome,
         trace: &Trace,
-        blueprint: &Blueprint,
-        view: &FileView,
+        policy: &Policy,
+        own: &[Mount],
+        files: &HostFiles,
+        program: &Program,
     ) -> Self {
+        let view = &*files.view_for(program);
         let asked = trace.paths.iter().map(|path| (Path::new(path), trace.listed.contains(path)));
         let mut paths = BTreeMap::new();
         let lacks = |path: &PathBuf| {
-            !blueprint.unreachable(view, [(path.as_path(), true)].into_iter()).is_empty()
+            !HostFiles::unreachable(own, view, [(path.as_path(), true)].into_iter()).is_empty()
         };
-        for (asked, real) in blueprint.unreachable(view, asked) {
+        for (asked, real) in HostFiles::unreachable(own, view, asked) {
             let warning = path_warning(&asked, &real, view);
             // A link can lead from one package's folder to another's, and either may be missing.
             let mut wider: Vec<_> = [&asked, &real]
@@ -98,14 +101,14 @@ impl Explanation {
                         .then_some("dangerous: weakens the sandbox, and most tools do without"),
                 })
                 .collect(),
-            policy: blueprint.policy.clone(),
+            policy: policy.clone(),
         }
     }
 }
 
 fn package_folder(path: &Path) -> Option<PathBuf> {
     let in_home = |home| Some(Path::new(home).join(path.strip_prefix(home).ok()?.iter().next()?));
-    let listed = || path.ancestors().filter(|folder| Blueprint::is_listed(folder)).last();
+    let listed = || path.ancestors().filter(|folder| HostFiles::is_listed(folder)).last();
     PACKAGE_HOMES.iter().find_map(in_home).or_else(|| listed().map(Into::into))
 }
 
@@ -115,7 +118,7 @@ fn is_harmless(folder: &Path, view: &FileView) -> bool {
 
 fn path_warning(asked: &Path, real: &Path, view: &FileView) -> Option<&'static str> {
     let is_under = |homes: &[&str]| homes.iter().any(|home| real.starts_with(home));
-    let is_software = is_under(PUBLIC_HOMES) || real.ancestors().any(Blueprint::is_listed);
+    let is_software = is_under(PUBLIC_HOMES) || real.ancestors().any(HostFiles::is_listed);
     let holds_sensitive = SENSITIVE.iter().any(|secret| Path::new(secret).starts_with(real));
     let is_public_file = real
         .metadata()

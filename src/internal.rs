@@ -4,11 +4,11 @@
 pub use crate::error::Context;
 pub use crate::host::diagnose;
 pub use crate::jail::{Jail, Ports, Progress, Start};
-pub use crate::plan::*;
+pub use crate::planner::*;
 pub use crate::policy::units;
+pub use crate::protocol::{Channel, Ending, Event, Exec, Failure, Request, decode, readable};
 pub use crate::sys::descriptors::{claim_inherited, close_all_except};
 pub use crate::sys::process::is_ignored;
-pub use crate::wire::{Channel, Ending, Event, Exec, Failure, Request, decode, readable};
 pub use crate::workspace::Name;
 
 use crate::launcher::Origin;

@@ -49,13 +49,13 @@ mod job;
 #[cfg(target_os = "linux")]
 mod launcher;
 #[cfg(target_os = "linux")]
-mod plan;
+mod planner;
 #[cfg(target_os = "linux")]
 mod policy;
 #[cfg(target_os = "linux")]
-mod sys;
+mod protocol;
 #[cfg(target_os = "linux")]
-mod wire;
+mod sys;
 #[cfg(target_os = "linux")]
 mod workspace;
 
@@ -73,7 +73,7 @@ pub use self::{
     job::{Budgets, Child, Command, Job, Outcome, Protections, Sandbox, SandboxBuilder},
     job::{Status, Stdio, Stopper, Usage},
     policy::{BudgetMode, LandlockMode, Limit, Policy, ProcMode, User, View},
-    wire::Step,
+    protocol::Step,
     workspace::{Delivered, Delivery, OutputFile, Replace, Wanted},
 };
 

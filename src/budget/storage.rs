@@ -16,7 +16,7 @@ use rustix::io::Errno;
 
 use super::{FAR_BYTES, costed, field, read, unless_gone};
 use crate::lock;
-use crate::plan::WORK;
+use crate::planner::WORK;
 use crate::policy::{Limit, Limits};
 use crate::workspace::{Baseline, Next, Tally, tally};
 

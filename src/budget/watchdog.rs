@@ -18,9 +18,9 @@ use super::storage::{Shared, Storage};
 use super::{FAR_BYTES, costed, field, read};
 use crate::jail::namespaces::Child;
 use crate::lock;
-use crate::plan::Plan;
+use crate::planner::Plan;
 use crate::policy::{Limit, Limits};
-use crate::wire::{Channel, During, Failure, Measurement, Step};
+use crate::protocol::{Channel, During, Failure, Measurement, Step};
 use crate::workspace::{Baseline, Tally};
 
 /// A job that ends sooner is never scanned. The checks at its end still apply.

@@ -7,7 +7,7 @@ use super::facts::{is_filtered, kernel_version, runtime, sysctl};
 use super::probe::NAMESPACES;
 use crate::budget::cgroup::DELEGATION_HINT;
 use crate::error::{Error, ErrorKind, is_shortage};
-use crate::wire::{Failure, Step};
+use crate::protocol::{Failure, Step};
 
 const BUSY_HINT: &str =
     "the host is short of processes, descriptors or memory: try again, or run fewer jobs at once";

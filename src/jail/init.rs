@@ -16,8 +16,8 @@ use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
 use super::namespaces::{retry_under_load, write_at};
 use super::{Ports, Start, mounts, privileges, tool};
-use crate::plan::{Plan, Session, SharedNamespaces};
-use crate::wire::{self, Channel, During, Ending, Event, Failure, Finish, Notice, Order, Step};
+use crate::planner::{Plan, Session, SharedNamespaces};
+use crate::protocol::{self, Channel, During, Ending, Event, Failure, Finish, Notice, Order, Step};
 use crate::{sys, workspace};
 
 pub fn main(plan: &Plan, ports: Ports, link: &Channel) -> i32 {
@@ -126,7 +126,7 @@ fn unshare_all_but(shared: SharedNamespaces, mut flags: CloneFlags) -> Result<()
 /// change of user, which clears it.
 fn die_with_supervisor(link: &Channel) -> Result<(), Errno> {
     process::set_parent_process_death_signal(Some(process::Signal::KILL))?;
-    if wire::is_ready(link, PollFlags::empty()) { Err(Errno::PIPE) } else { Ok(()) }
+    if protocol::is_ready(link, PollFlags::empty()) { Err(Errno::PIPE) } else { Ok(()) }
 }
 
 fn lock(path: &std::ffi::OsString) -> Result<std::fs::File, Failure> {
@@ -145,7 +145,7 @@ fn watch_children() -> nix::Result<SignalFd> {
 fn wait_for(tool: Pid, children: &SignalFd, link: &Channel) -> std::io::Result<Ending> {
     loop {
         let [child, order] =
-            wire::readable([Some(children.as_fd()), Some(link.as_fd())], Duration::MAX)?;
+            protocol::readable([Some(children.as_fd()), Some(link.as_fd())], Duration::MAX)?;
         if !order.is_empty()
             && let (Order::Signal(signal), _) = link.expect()?
         {
@@ -196,7 +196,7 @@ fn finish(plan: &Plan, ending: Ending, cpu_before_exec: Duration) -> std::io::Re
     );
     Ok(Finish {
         ending,
-        at: wire::now(),
+        at: protocol::now(),
         cpu: cpu.saturating_sub(cpu_before_exec),
         max_resident: usage.max_rss().unsigned_abs() * 1024,
         stragglers,

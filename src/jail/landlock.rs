@@ -8,8 +8,8 @@ use landlock::{
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::plan::landlock::{Grant, Rules, ruleset};
-use crate::wire::{During, Failure, Step};
+use crate::planner::landlock::{Grant, Rules, ruleset};
+use crate::protocol::{During, Failure, Step};
 
 /// Every path must open and every right must be enforced: nothing here is best effort.
 pub fn restrict(rules: &Rules) -> Result<(), Failure> {

@@ -21,9 +21,9 @@ use rustix::fs::{Mode, OFlags, openat};
 pub use mounts::tmpfs;
 use namespaces::Child;
 
-use crate::plan::Plan;
+use crate::planner::Plan;
+use crate::protocol::{Channel, During, Exec, Failure, Notice, Order, Step};
 use crate::sys::seccomp::Listener;
-use crate::wire::{Channel, During, Exec, Failure, Notice, Order, Step};
 
 /// The descriptors that a jail is given.
 pub struct Ports {

@@ -15,9 +15,9 @@ use rustix::mount::{
 };
 
 use super::new_root::{LastLink, NewRoot, PLACE};
-use crate::plan::{Access, Mount, MountKind};
+use crate::planner::{Access, Mount, MountKind};
+use crate::protocol::{Channel, During, Failure, Notice, Order, Step};
 use crate::sys::mount::{Depth, set_attributes};
-use crate::wire::{Channel, During, Failure, Notice, Order, Step};
 
 const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
 const NOEXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;

@@ -11,9 +11,9 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitId, WaitIdOptions};
 use rustix::process::{getegid, geteuid, pidfd_send_signal, set_dumpable_behavior, waitid};
 
-use crate::plan::{IdMap, Mapping};
+use crate::planner::{IdMap, Mapping};
+use crate::protocol::{Channel, During, Failure, Order, Step};
 use crate::sys;
-use crate::wire::{Channel, During, Failure, Order, Step};
 
 /// The pauses before each further try. Dead namespaces count against the limits for a moment.
 const RETRY_PAUSES_MS: [u64; 7] = [2, 5, 10, 20, 50, 100, 200];

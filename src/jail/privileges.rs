@@ -5,8 +5,8 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Uid};
 use rustix::thread::{self, CapabilitySet};
 
-use crate::plan::{IdMap, Resource, Rlimit};
-use crate::wire::{During, Failure, Step};
+use crate::planner::{IdMap, Resource, Rlimit};
+use crate::protocol::{During, Failure, Step};
 
 /// Takes the job's ids. The namespace's capabilities stay, as no mapped uid 0 is left behind.
 pub fn become_user(ids: &IdMap) -> Result<(), Failure> {

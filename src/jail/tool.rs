@@ -15,9 +15,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::namespaces::retry_under_load;
 use super::{Start, landlock, privileges};
-use crate::plan::{Filter, Plan, Session};
+use crate::planner::{Filter, Plan, Session};
+use crate::protocol::{Channel, During, Event, Exec, Failure, Notice, Step};
 use crate::sys;
-use crate::wire::{Channel, During, Event, Exec, Failure, Notice, Step};
 
 pub struct Tool {
     pub pid: Pid,

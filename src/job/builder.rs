@@ -88,6 +88,8 @@ impl SandboxBuilder {
         disk: u64,
         /// Entries that a job may add to its workspace. Default: 100,000.
         files: u64,
+        /// Bytes in all of a job's inputs together. Default: 4 GiB.
+        max_input: u64,
         /// Bytes of stdout. More stops the job. Default: 256 MiB.
         max_stdout: u64,
         /// Bytes of stderr. More is dropped and flagged. Default: 1 MiB.

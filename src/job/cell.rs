@@ -13,8 +13,10 @@ use super::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::launcher::Launcher;
-use crate::plan::{Blueprint, Filter, Program};
-use crate::wire::{self, Channel, During, Event, Intervention, Launch, Measurement, Request, Step};
+use crate::planner::{Blueprint, Filter, Program};
+use crate::protocol::{
+    self, Channel, During, Event, Intervention, Launch, Measurement, Request, Step,
+};
 use crate::workspace::Workspace;
 
 /// How long a sandbox without a command may take to be built.
@@ -145,7 +147,7 @@ impl Cell {
     /// Waits until every protection is in place.
     pub fn confined(mut self) -> Result<Self> {
         loop {
-            if wire::wait_for(&*self.line.channel, PollFlags::IN, SETUP_TIMEOUT).is_empty() {
+            if protocol::wait_for(&*self.line.channel, PollFlags::IN, SETUP_TIMEOUT).is_empty() {
                 return Err(Error::new(
                     ErrorKind::Setup,
                     format!("building a sandbox took over {SETUP_TIMEOUT:?}"),
@@ -177,6 +179,6 @@ impl Cell {
 
     /// Whether a parked sandbox is still waiting, with nothing to report.
     pub fn is_parked(&self) -> bool {
-        self.line.launcher.is_alive() && !wire::is_ready(&*self.line.channel, PollFlags::IN)
+        self.line.launcher.is_alive() && !protocol::is_ready(&*self.line.channel, PollFlags::IN)
     }
 }

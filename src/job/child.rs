@@ -10,7 +10,7 @@ use super::running::Running;
 use super::stdio::UserEnds;
 use crate::error::{Context, ErrorKind, Result};
 use crate::host;
-use crate::wire::Channel;
+use crate::protocol::Channel;
 
 /// A running command. Dropping it kills the command, and waits until it is dead.
 ///

@@ -14,8 +14,8 @@ use super::stdio::{Kind, UserEnds};
 use super::{Child, Outcome, Stdio};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::explain::Explanation;
-use crate::plan::{Blueprint, Program, WORK};
-use crate::wire::{self, Exec};
+use crate::planner::{Blueprint, Program, WORK};
+use crate::protocol::{self, Exec};
 
 /// The most that Linux takes for all arguments and variables together, with its largest stack.
 const MAX_COMMAND_BYTES: usize = 6 << 20;
@@ -123,7 +123,14 @@ impl Command {
         let (running, blueprint, program) = self.launch(&self.stdio, Tracing::On)?;
         let mut outcome = running.wait()?;
         let trace = std::mem::take(&mut outcome.trace);
-        Ok(Explanation::new(outcome, &trace, &blueprint, &*blueprint.view_for(&program)?))
+        Ok(Explanation::new(
+            outcome,
+            &trace,
+            &blueprint.policy,
+            &blueprint.base.mounts,
+            &blueprint.files,
+            &program,
+        ))
     }
 
     /// Describes, for people to read, all that running the command would set up.
@@ -166,7 +173,7 @@ impl Command {
         stdio: &[Kind; 3],
         tracing: Tracing,
     ) -> Result<(Running, Arc<Blueprint>, Arc<Program>)> {
-        let started = wire::now();
+        let started = protocol::now();
         if stdio[1..].iter().any(|kind| matches!(kind, Kind::Bytes(_))) {
             return Err(Error::new(ErrorKind::Usage, "Stdio::bytes is for stdin"));
         }
@@ -188,9 +195,9 @@ impl Command {
     }
 
     fn resolve(&self, blueprint: &Blueprint) -> Result<(Arc<Program>, Exec)> {
-        let mut environment = blueprint.environment.clone();
+        let mut environment = blueprint.files.environment.clone();
         self.variables.iter().try_for_each(|(name, value)| environment.set(name, value))?;
-        let program = blueprint.program(&self.program, &environment)?;
+        let program = blueprint.files.program(&self.program, &environment)?;
 
         // A program finds its own files through a path here, or through the `PATH` that it is given.
         let is_on_path =
@@ -223,7 +230,7 @@ fn cell_for(kit: &mut Kit, program: &Arc<Program>, tracing: Tracing) -> Result<(
     match kit.parked.take().filter(|_| tracing == Tracing::Off) {
         Some(Parked::Early(cell, meant)) if Arc::ptr_eq(&meant, program) => Ok((cell, false)),
         Some(Parked::Warm(cell, expiry))
-            if kit.blueprint.suits_any_sandbox(program)
+            if kit.blueprint.files.suits_any_sandbox(program)
                 && Instant::now() < expiry
                 && cell.is_parked() =>
         {

@@ -8,9 +8,9 @@ use super::SandboxBuilder;
 use crate::budget::cgroup;
 use crate::error::{Context, ErrorKind, Result};
 use crate::launcher::{Credentials, Launcher, Origin};
-use crate::plan::Blueprint;
+use crate::planner::Blueprint;
 use crate::policy::Policy;
-use crate::wire::{Channel, During, Request, Step};
+use crate::protocol::{Channel, During, Request, Step};
 use crate::workspace::{Holder, Store, Workspace};
 use crate::{host, lock};
 
@@ -87,10 +87,7 @@ impl Engine {
     }
 
     pub fn blueprint_for(&self, policy: Policy) -> Result<Arc<Blueprint>> {
-        let blueprint = Blueprint::new(policy, self.store.as_deref().map(Store::path))?;
-        // Read now, so that jobs which start together do not each read it.
-        blueprint.view()?;
-        Ok(Arc::new(blueprint))
+        Blueprint::new(policy, self.store.as_deref().map(Store::path)).map(Arc::new)
     }
 
     /// A live launcher: a new one if the last has died.

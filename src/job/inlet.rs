@@ -17,7 +17,7 @@ use rustix::time::{timerfd_create, timerfd_settime};
 
 use super::cell::Line;
 use super::stdio::{BULK_BYTES, Kind, Pumped, pump};
-use crate::wire;
+use crate::protocol;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -98,7 +98,7 @@ impl Inlet {
                 Source::Bytes { bytes, sent } => send(to_tool, bytes, sent)?,
                 Source::Stream { fd, buffer, sent } => {
                     if *sent == buffer.len() {
-                        if !wire::is_ready(&fd, PollFlags::IN) {
+                        if !protocol::is_ready(&fd, PollFlags::IN) {
                             return Err(Errno::AGAIN);
                         }
                         (*sent, _) = (0, buffer.clear());
@@ -198,9 +198,9 @@ impl Lender {
     /// Returns 0 at the end of the input.
     fn lend(&mut self, to_tool: &OwnedFd, backlog: &OwnedFd) -> Result<usize, Errno> {
         // Asked before `collect`: if there is room now, it sees the read that made it.
-        let has_room = wire::is_ready(to_tool, PollFlags::OUT);
+        let has_room = protocol::is_ready(to_tool, PollFlags::OUT);
         self.collect(backlog)?;
-        let has_ended = wire::is_ready(&self.source, PollFlags::empty());
+        let has_ended = protocol::is_ready(&self.source, PollFlags::empty());
         if ioctl_fionread(&self.source)? as usize <= self.lent {
             if has_ended {
                 return Ok(0);

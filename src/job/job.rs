@@ -1,9 +1,6 @@
 //! A workspace, and the commands that run on it in turn.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,11 +12,9 @@ use super::pool::Kit;
 use super::queue::Permit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock;
-use crate::wire::{self, Channel};
-use crate::workspace::{Delivered, Delivery, Name, OutputFile, Source, Tally};
+use crate::protocol::{self, Channel};
+use crate::workspace::Tally;
 
-/// The most that [`Job::read_output`] reads into memory.
-const MAX_READ_BYTES: u64 = 256 << 20;
 /// A killed job is gone in milliseconds, unless it is stuck in the kernel on a dead mount.
 const DEATH_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -38,7 +33,7 @@ const DEATH_TIMEOUT: Duration = Duration::from_secs(30);
 /// # Ok::<(), pdfx_sandbox::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Job(Arc<State>);
+pub struct Job(pub(super) Arc<State>);
 
 #[derive(Debug)]
 pub struct State {
@@ -140,7 +135,7 @@ impl Activity {
 /// The channel closes when the supervisor, which outlives the job's processes, has ended.
 pub fn wait_until_dead(channel: &Channel) -> Result<()> {
     channel.hang_up();
-    if wire::wait_for(channel, PollFlags::empty(), DEATH_TIMEOUT).is_empty() {
+    if protocol::wait_for(channel, PollFlags::empty(), DEATH_TIMEOUT).is_empty() {
         return Err(Error::new(
             ErrorKind::Workspace,
             "the job's processes were killed, and have not ended",
@@ -166,70 +161,9 @@ impl Job {
         self.0.clone()
     }
 
-    /// Stores `bytes` under `name`, and returns the absolute path that the tool sees. Pass that
-    /// path to the tool: unlike a name such as `-v`, it cannot be taken for an option.
-    pub fn add_input(
-        &mut self,
-        name: impl AsRef<Path>,
-        bytes: impl AsRef<[u8]>,
-    ) -> Result<PathBuf> {
-        self.0.add(name.as_ref(), Source::Bytes(bytes.as_ref()))
-    }
-
-    /// As [`add_input`](Self::add_input), streaming from `reader`.
-    pub fn add_input_from(
-        &mut self,
-        name: impl AsRef<Path>,
-        mut reader: impl Read,
-    ) -> Result<PathBuf> {
-        self.0.add(name.as_ref(), Source::Reader(&mut reader))
-    }
-
-    /// As [`add_input`](Self::add_input), copying the file or folder at `source`. Links inside a
-    /// folder are copied as links, and never followed.
-    pub fn add_input_path(
-        &mut self,
-        name: impl AsRef<Path>,
-        source: impl AsRef<Path>,
-    ) -> Result<PathBuf> {
-        self.0.add(name.as_ref(), Source::Path(source.as_ref()))
-    }
-
     /// Starts to describe a command. `program` is looked up on this process's `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         Command::new(self.0.clone(), program.as_ref())
-    }
-
-    /// Opens a plain file of the workspace. A symlink, FIFO or socket is refused, and no link is
-    /// followed on the way. Its size is within the `file_size` budget if the command was.
-    pub fn open_output(&self, name: impl AsRef<Path>) -> Result<File> {
-        self.0.open(name.as_ref())
-    }
-
-    /// Reads a whole output of at most 256 MiB.
-    pub fn read_output(&self, name: impl AsRef<Path>) -> Result<Vec<u8>> {
-        self.0.read(name.as_ref(), None)
-    }
-
-    /// Reads a whole output, or fails if it is larger than `max_bytes`.
-    pub fn read_output_up_to(&self, name: impl AsRef<Path>, max_bytes: u64) -> Result<Vec<u8>> {
-        self.0.read(name.as_ref(), Some(max_bytes))
-    }
-
-    /// The plain files that commands have made or changed, sorted, and without dot files.
-    pub fn list_outputs(&self) -> Result<Vec<OutputFile>> {
-        self.0.list()
-    }
-
-    /// Copies outputs to a folder of the caller's. All are checked before the first is copied, and
-    /// each arrives whole or not at all, with no execute, setuid or setgid bit.
-    pub fn deliver(&self, delivery: &Delivery) -> Result<Vec<Delivered>> {
-        self.0.deliver(delivery)
-    }
-
-    /// As [`deliver`](Self::deliver), telling `arrived` of each file, also when a later one fails.
-    pub fn deliver_each(&self, delivery: &Delivery, arrived: impl FnMut(Delivered)) -> Result<()> {
-        self.0.while_idle(|kit| kit.workspace.deliver(delivery, arrived))
     }
 
     /// A handle with which another thread can stop this job.
@@ -240,34 +174,6 @@ impl Job {
     /// Does what dropping the job does, and reports a failure.
     pub fn cleanup(self) -> Result<()> {
         self.0.cleanup()
-    }
-}
-
-/// The work of both the blocking and the async job.
-impl State {
-    pub fn add(&self, name: &Path, source: Source<'_>) -> Result<PathBuf> {
-        let name = Name::new(name, ErrorKind::Input)?;
-        self.while_idle(|kit| kit.workspace.add(&name, source, &|| self.check_not_stopped()))?;
-        Ok(name.inside())
-    }
-
-    pub fn open(&self, name: &Path) -> Result<File> {
-        self.while_idle(|kit| kit.workspace.open_output(&Name::new(name, ErrorKind::OutputUnsafe)?))
-    }
-
-    pub fn read(&self, name: &Path, max_bytes: Option<u64>) -> Result<Vec<u8>> {
-        let name = Name::new(name, ErrorKind::OutputUnsafe)?;
-        self.while_idle(|kit| kit.workspace.read_output(&name, max_bytes.unwrap_or(MAX_READ_BYTES)))
-    }
-
-    pub fn list(&self) -> Result<Vec<OutputFile>> {
-        self.while_idle(|kit| kit.workspace.list_outputs())
-    }
-
-    pub fn deliver(&self, delivery: &Delivery) -> Result<Vec<Delivered>> {
-        let mut delivered = Vec::new();
-        self.while_idle(|kit| kit.workspace.deliver(delivery, |file| delivered.push(file)))
-            .map(|()| delivered)
     }
 }
 

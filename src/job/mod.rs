@@ -5,6 +5,7 @@ mod cell;
 mod child;
 mod command;
 mod engine;
+mod files;
 mod inlet;
 #[allow(clippy::module_inception, reason = "the folder and its central type share a name")]
 mod job;

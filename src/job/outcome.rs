@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::engine::Engine;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::{Limit, Limits};
-use crate::wire::Trace;
+use crate::protocol::Trace;
 
 /// How a command ended, what it used, and what it printed. It displays as the reason.
 #[derive(Debug, Clone)]

@@ -12,7 +12,7 @@ use rustix::pipe::{PIPE_BUF, SpliceFlags, fcntl_setpipe_size, splice};
 
 use super::cell::Line;
 use super::stdio::{BULK_BYTES, Kind, Pumped, pump};
-use crate::wire;
+use crate::protocol;
 
 /// How much of the end of stderr is kept for error messages.
 const TAIL_BYTES: usize = 2048;
@@ -159,7 +159,8 @@ impl Outlet {
         let taken = match &self.sink {
             Sink::Pipe(sink) if self.stream == Stream::Stdout && room > 0 => {
                 // With nothing to pass on, a reader who has left does not matter yet.
-                if ioctl_fionread(from_tool)? == 0 && !wire::is_ready(from_tool, PollFlags::empty())
+                if ioctl_fionread(from_tool)? == 0
+                    && !protocol::is_ready(from_tool, PollFlags::empty())
                 {
                     return Err(Errno::AGAIN);
                 }
@@ -208,7 +209,7 @@ impl Outlet {
 
 /// Asked first, so that a write neither blocks nor raises `SIGPIPE` in the host.
 fn has_room(sink: &OwnedFd) -> Result<(), Errno> {
-    match wire::wait_for(sink, PollFlags::OUT, std::time::Duration::ZERO) {
+    match protocol::wait_for(sink, PollFlags::OUT, std::time::Duration::ZERO) {
         PollFlags::OUT => Ok(()),
         events if events.is_empty() => Err(Errno::AGAIN),
         _ => Err(Errno::PIPE),

@@ -9,7 +9,7 @@ use super::cell::Cell;
 use super::engine::{Engine, EngineSlot};
 use crate::error::{Context, ErrorKind, Result};
 use crate::lock;
-use crate::plan::{Blueprint, Filter, Program};
+use crate::planner::{Blueprint, Filter, Program};
 use crate::workspace::Workspace;
 
 /// A parked sandbox is replaced after this long, so that a package upgrade is picked up.

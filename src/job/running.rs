@@ -18,9 +18,9 @@ use super::stdio::{Kind, Pumped};
 use super::verdict::Evidence;
 use super::{Budgets, Outcome};
 use crate::error::{Context, ErrorKind, Result};
-use crate::plan::Blueprint;
+use crate::planner::Blueprint;
 use crate::policy::Limits;
-use crate::wire::{self, Channel, Control, During, Event, Exec, Step};
+use crate::protocol::{self, Channel, Control, During, Event, Exec, Step};
 use crate::workspace::Baseline;
 
 /// How long after the deadline the caller stops waiting for a supervisor that says nothing.
@@ -112,7 +112,7 @@ impl Running {
         let _ = epoll::wait(
             self.activity(),
             &mut [MaybeUninit::uninit(); 8],
-            Some(&wire::timespec(timeout)),
+            Some(&protocol::timespec(timeout)),
         );
     }
 
@@ -128,7 +128,7 @@ impl Running {
 
     pub fn advance(&mut self) -> Progress {
         if self.ended.is_none() && self.receive_events() {
-            self.ended = Some(wire::now());
+            self.ended = Some(protocol::now());
         }
         let pumped = self.pump_streams();
         if self.stdout.has_overflowed() || self.evidence.stream_error.is_some() {
@@ -144,7 +144,7 @@ impl Running {
             Some(ended) => self.setting.deadline().max(ended + LAST_OUTPUT),
             None => self.setting.deadline().saturating_add(SILENCE),
         };
-        match give_up_at.checked_sub(wire::now()) {
+        match give_up_at.checked_sub(protocol::now()) {
             None => Progress::Over,
             Some(_) if pumped == Pumped::More => Progress::Again,
             Some(timeout) => Progress::Wait(timeout),
@@ -212,7 +212,7 @@ impl Running {
         }
         stdin.map(Inlet::settle).transpose().cannot(ErrorKind::Stream, "put back unread input")?;
         evidence.stdout_was_stuck = !stdout.is_drained();
-        evidence.ended = ended.unwrap_or_else(wire::now);
+        evidence.ended = ended.unwrap_or_else(protocol::now);
         (evidence.stdout, evidence.stderr) = (stdout.into_drained(), stderr.into_drained());
         evidence.has_proc = line.has_proc;
         let outcome =

@@ -8,7 +8,7 @@ use super::{Outcome, Protections, Status, Usage};
 use crate::error::{Error, Result};
 use crate::host;
 use crate::policy::{Limit, Limits, ProcMode};
-use crate::wire::{Ending, Failure, Finish, Intervention, Measurement};
+use crate::protocol::{Ending, Failure, Finish, Intervention, Measurement};
 use crate::workspace::Tally;
 
 /// What init, the supervisor and our own relays have seen.

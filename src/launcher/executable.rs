@@ -10,8 +10,8 @@ use rustix::process::{getegid, geteuid, getgid, getuid};
 
 use super::Origin;
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::protocol::Channel;
 use crate::sys;
-use crate::wire::Channel;
 
 /// A process with this variable never reaches `main`. Its value is the role to take.
 pub const MARKER: &str = "PDFX_SANDBOX_ROLE";

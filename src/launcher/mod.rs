@@ -30,7 +30,7 @@ pub use process::take_over_if_marked;
 
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::jail::namespaces::{reap, retry_under_load};
-use crate::wire::{self, Channel, Request};
+use crate::protocol::{self, Channel, Request};
 use crate::{lock, sys};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(20);
@@ -86,7 +86,7 @@ impl Launcher {
 
     pub fn is_alive(&self) -> bool {
         match self {
-            Self::Separate { pidfd, .. } => !wire::is_ready(pidfd, PollFlags::IN),
+            Self::Separate { pidfd, .. } => !protocol::is_ready(pidfd, PollFlags::IN),
             Self::ThisProcess { .. } => true,
         }
     }
@@ -128,7 +128,7 @@ fn adopt_orphans() -> Result<(), Errno> {
 fn greet(channel: &Channel, credentials: &Credentials) -> io::Result<String> {
     let status = std::fs::File::open("/proc/self/status")?;
     channel.send(&credentials.capabilities.bits(), &[status.as_fd()])?;
-    if wire::wait_for(channel, PollFlags::IN, GREETING_TIMEOUT).is_empty() {
+    if protocol::wait_for(channel, PollFlags::IN, GREETING_TIMEOUT).is_empty() {
         return Err(Errno::TIMEDOUT.into());
     }
     Ok(channel.expect()?.0)

@@ -13,11 +13,11 @@ use libc::{
 use rustix::io::Errno;
 use syscalls::Sysno;
 
-use crate::plan::Filter;
-use crate::plan::filter::ARCHITECTURE;
-use crate::plan::syscalls::TAKES_PATH;
+use crate::planner::Filter;
+use crate::planner::filter::ARCHITECTURE;
+use crate::planner::syscalls::TAKES_PATH;
+use crate::protocol::Trace;
 use crate::sys::seccomp::{Listener, Notification};
-use crate::wire::Trace;
 
 /// The tool chooses what is traced, so the trace is bounded.
 const MAX_TRACED_PATHS: usize = 20_000;

@@ -18,8 +18,8 @@ use super::credentials::ServiceStatus;
 use super::executable::{LAUNCHER_ROLE, MARKER, PROBE_ROLE};
 use super::{adopt_orphans, pidfd, supervisor};
 use crate::jail::namespaces::retry_under_load;
+use crate::protocol::{self, Channel, During, Failure, Request, Step};
 use crate::sys;
-use crate::wire::{self, Channel, During, Failure, Request, Step};
 
 const REFUSED: i32 = 125;
 /// How often an idle launcher looks whether the service has dropped privileges.
@@ -41,9 +41,9 @@ pub fn version() -> String {
         hash
     }
     const MESSAGES: u32 = digest(&[
-        include_bytes!("../wire/messages.rs"),
-        include_bytes!("../wire/failure.rs"),
-        include_bytes!("../plan/mod.rs"),
+        include_bytes!("../protocol/messages.rs"),
+        include_bytes!("../protocol/failure.rs"),
+        include_bytes!("../planner/mod.rs"),
     ]);
     format!("{}+{MESSAGES:08x}", env!("CARGO_PKG_VERSION"))
 }
@@ -112,7 +112,7 @@ fn serve() -> io::Result<()> {
                 PollFd::new(&deaths, PollFlags::IN),
             ];
             let ready =
-                retry_on_intr(|| poll(&mut polled, Some(&wire::timespec(PRIVILEGE_CHECK))))?;
+                retry_on_intr(|| poll(&mut polled, Some(&protocol::timespec(PRIVILEGE_CHECK))))?;
             let [hung_up, service_died, spare_taken, _] = polled.map(|fd| !fd.revents().is_empty());
             if service_died || (ready == 0 && !launcher.service.is_unchanged()) {
                 return Ok(());
@@ -142,7 +142,7 @@ impl Launcher {
             supervisor::serve(request, fds, self.own_pidfd.as_fd(), ready)
         };
         if let Err(errno) = retry_under_load(|| sys::process::fork(spare))
-            && wire::is_ready(&self.requests, PollFlags::IN)
+            && protocol::is_ready(&self.requests, PollFlags::IN)
             && let Some((request, fds)) = self.next_request()?
         {
             // With no process to be had, the launcher itself says so.
@@ -159,7 +159,7 @@ impl Launcher {
 
     fn next_request(&self) -> io::Result<Option<(Request, Vec<OwnedFd>)>> {
         loop {
-            let [request, launcher_died] = wire::readable(
+            let [request, launcher_died] = protocol::readable(
                 [Some(self.requests.as_fd()), Some(self.own_pidfd.as_fd())],
                 Duration::MAX,
             )?;

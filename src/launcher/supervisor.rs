@@ -13,11 +13,11 @@ use crate::budget::cgroup::Group;
 use crate::budget::{FIRST_LOOK, Watchdog};
 use crate::jail::{Jail, Ports, Progress, Start};
 use crate::policy::Limit;
-use crate::sys::seccomp::Listener;
-use crate::wire::{
+use crate::protocol::{
     self, Channel, Control, During, Event, Failure, Intervention, Launch, Measurement, Request,
     Step,
 };
+use crate::sys::seccomp::Listener;
 use crate::workspace::{self, Baseline};
 
 /// Init kills and reaps the job, which keeps its usage. If it has not within this time, as when
@@ -126,7 +126,7 @@ impl<'a> Supervisor<'a> {
             self.measurement.intervention.get_or_insert(Intervention::Failed(failure));
             self.announce();
             self.jail.init.kill();
-            while wire::wait_for(&self.jail.init.pidfd, PollFlags::IN, NEVER).is_empty() {}
+            while protocol::wait_for(&self.jail.init.pidfd, PollFlags::IN, NEVER).is_empty() {}
         }
         if let Ok(Some(limit)) = self.check_group() {
             self.measurement.intervention.get_or_insert(Intervention::Limit(limit));
@@ -158,7 +158,7 @@ impl<'a> Supervisor<'a> {
             let wake_at =
                 self.deadline.min(self.next_scan).min(self.kill_tool_at).min(self.kill_init_at);
             let [notice, died, control, launcher_died, call, alarm] =
-                wire::readable(sources, wake_at).during(Step::Supervise)?;
+                protocol::readable(sources, wake_at).during(Step::Supervise)?;
             if !notice.is_empty() {
                 match self.jail.attend()? {
                     Progress::Done => return Ok(()),
@@ -198,13 +198,13 @@ impl<'a> Supervisor<'a> {
                 let spent =
                     self.group.as_ref().map(Group::cpu).transpose().during(Step::Measure)?;
                 self.before = Some((before, spent.unwrap_or_default()));
-                (self.deadline, self.next_scan) = (deadline, wire::now() + FIRST_LOOK);
+                (self.deadline, self.next_scan) = (deadline, protocol::now() + FIRST_LOOK);
             }
             Some(Control::Stop { signal, grace }) => {
                 self.measurement.intervention.get_or_insert(Intervention::Cancelled);
                 self.announce();
                 self.jail.signal(signal);
-                self.kill_tool_at = self.kill_tool_at.min(wire::now().saturating_add(grace));
+                self.kill_tool_at = self.kill_tool_at.min(protocol::now().saturating_add(grace));
             }
             None => {
                 self.kill(Intervention::Cancelled);
@@ -215,7 +215,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn keep_time(&mut self) -> Result<(), Failure> {
-        let now = wire::now();
+        let now = protocol::now();
         if now >= self.kill_init_at {
             self.jail.init.kill();
             self.kill_init_at = now + INIT_GRACE;
@@ -230,7 +230,7 @@ impl<'a> Supervisor<'a> {
                 Ok(Some(limit)) => self.kill(Intervention::Limit(limit)),
                 // A job that ends takes its files in `/proc` with it.
                 Err(_)
-                    if !wire::wait_for(&self.jail.init.link, PollFlags::IN, FIRST_LOOK)
+                    if !protocol::wait_for(&self.jail.init.link, PollFlags::IN, FIRST_LOOK)
                         .is_empty() => {}
                 Err(error) => return Err(error).during(Step::Measure),
             }
@@ -242,7 +242,8 @@ impl<'a> Supervisor<'a> {
         let in_cgroup = self.group.is_some();
         let Some(watchdog) = self.watchdog()? else { return Ok(None) };
         let crossed = watchdog.scan(in_cgroup)?;
-        self.next_scan = wire::now() + watchdog.next_scan.saturating_duration_since(Instant::now());
+        self.next_scan =
+            protocol::now() + watchdog.next_scan.saturating_duration_since(Instant::now());
         Ok(crossed.or(self.check_group()?))
     }
 
@@ -304,6 +305,6 @@ impl<'a> Supervisor<'a> {
         (self.deadline, self.next_scan, self.kill_tool_at) = (NEVER, NEVER, NEVER);
         // A sandbox that never got a command has no usage to keep.
         let grace = if self.before.is_some() { INIT_GRACE } else { Duration::ZERO };
-        self.kill_init_at = self.kill_init_at.min(wire::now() + grace);
+        self.kill_init_at = self.kill_init_at.min(protocol::now() + grace);
     }
 }

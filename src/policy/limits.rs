@@ -45,6 +45,7 @@ pub struct Limits {
     pub file_size: u64,
     pub disk: u64,
     pub files: u64,
+    pub max_input: u64,
     pub max_stdout: u64,
     pub max_stderr: u64,
 }

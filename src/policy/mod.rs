@@ -101,6 +101,9 @@ pub struct Policy {
     /// Entries that the job may add to the workspace.
     #[serde(with = "Count")]
     pub files: u64,
+    /// Bytes in all of a job's inputs together.
+    #[serde(alias = "max_input", with = "Size")]
+    pub max_input: u64,
     /// Bytes of stdout. More stops the job.
     #[serde(alias = "max_stdout", with = "Size")]
     pub max_stdout: u64,
@@ -135,6 +138,7 @@ impl Default for Policy {
             file_size: 1 << 30,
             disk: 2 << 30,
             files: 100_000,
+            max_input: 4 << 30,
             max_stdout: 256 << 20,
             max_stderr: 1 << 20,
         }
@@ -152,6 +156,7 @@ impl Policy {
             file_size: self.file_size,
             disk: self.disk,
             files: self.files,
+            max_input: self.max_input,
             max_stdout: self.max_stdout,
             max_stderr: self.max_stderr,
         }
@@ -228,6 +233,7 @@ impl Policy {
             ("file-size", ours.file_size <= theirs.file_size),
             ("disk", ours.disk <= theirs.disk),
             ("files", ours.files <= theirs.files),
+            ("max-input", ours.max_input <= theirs.max_input),
             ("max-stdout", ours.max_stdout <= theirs.max_stdout),
             ("max-stderr", ours.max_stderr <= theirs.max_stderr),
         ];

@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use super::{Background, shut_down, unblock};
 use crate::error::{Context, ErrorKind, Result};
 use crate::job::{Progress, Running};
-use crate::wire::Channel;
+use crate::protocol::Channel;
 use crate::{Outcome, Stdio};
 
 /// The async [`Command`](crate::Command), whose methods these mirror.

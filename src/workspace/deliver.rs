@@ -105,7 +105,7 @@ impl Workspace {
     /// tool may have put a link, so none is followed from there on.
     fn open_target(&self, folder: &Path) -> io::Result<OwnedFd> {
         if let Backing::Kept(real) = &self.backing
-            && let Some(rest) = crate::plan::part_within(real, &std::path::absolute(folder)?)?
+            && let Some(rest) = crate::planner::part_within(real, &std::path::absolute(folder)?)?
         {
             let name =
                 Name::new(&rest.join("output"), ErrorKind::Delivery).map_err(|_| Errno::XDEV)?;

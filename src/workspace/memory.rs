@@ -15,8 +15,8 @@ use rustix::mount::{self, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 use super::tree::FOLDER;
 use crate::jail::namespaces::{AlsoMap, Child};
-use crate::plan::IdMap;
-use crate::wire::{self, Channel, During, Failure, Order, Step};
+use crate::planner::IdMap;
+use crate::protocol::{self, Channel, During, Failure, Order, Step};
 
 /// A tmpfs that starts without a limit cannot be given one later.
 const AS_GOOD_AS_UNLIMITED: (u64, u64) = (1 << 60, 1 << 40);
@@ -81,7 +81,8 @@ pub fn hold(ids: &IdMap, caller: &Channel, launcher: BorrowedFd<'_>, ready: Answ
         })?;
         // A root caller writes inputs as itself, so its id must exist in the tmpfs too.
         holder.map_ids(ids, AlsoMap::Parent)?;
-        let ended = || wire::readable([Some(holder.pidfd.as_fd()), Some(launcher)], Duration::MAX);
+        let ended =
+            || protocol::readable([Some(holder.pidfd.as_fd()), Some(launcher)], Duration::MAX);
         while ended().is_ok_and(|ready| ready == [PollFlags::empty(); 2]) {}
         Ok(())
     };

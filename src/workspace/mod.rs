@@ -33,7 +33,7 @@ pub use tally::{Baseline, Tally, tally, tally_scratch};
 pub use tree::{Next, chmod_opened};
 
 use crate::error::{Context, ErrorKind, Result};
-use crate::plan::TMPFS_SLACK;
+use crate::planner::TMPFS_SLACK;
 use crate::policy::{Limits, User};
 
 /// An in-memory workspace has room for this many entries over its budget.

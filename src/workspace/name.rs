@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::tree::FOLDER;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::WORK;
+use crate::planner::WORK;
 
 /// The longest name, in bytes: the kernel's limit for a path.
 pub const MAX_BYTES: usize = 4096;

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::tree::{self, Entry, FOLDER, Next};
-use crate::plan::TMPFS_INODE_BYTES;
+use crate::planner::TMPFS_INODE_BYTES;
 use crate::policy::{Limit, Limits};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

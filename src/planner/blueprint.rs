@@ -1,43 +1,30 @@
 //! A policy applied to this host: all of a plan that does not depend on the program.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::MetadataExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::process::{Resource as Inherited, getrlimit};
 use syscalls::Sysno;
 
 use super::landlock::{self, ABI_WITH_SCOPES, ABI_WITH_SOCKET_FILES, Grant};
 use super::syscalls::{Rule, Sockets};
-use super::view::{FileView, if_present};
 use super::{
-    Environment, Filter, IdMap, Plan, Program, Resource, Rlimit, SCRATCH, SharedNamespaces, WORK,
+    Filter, HostFiles, IdMap, Plan, Program, Resource, Rlimit, SCRATCH, SharedNamespaces, WORK,
 };
-use super::{HostPart, filter, home, mounts, program};
+use super::{HostPart, filter, home, own_mounts};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::lock;
 use crate::policy::{LandlockMode, Limits, Policy, View};
 
 /// How far above the process budget the kernel's own limit is, so that a crossing can be seen.
 const PROCESS_SLACK: u64 = 16;
 
-/// A program's path, the identity of its file, and the job's `LD_LIBRARY_PATH`.
-type ProgramKey = (OsString, [i64; 3], OsString);
-
 #[derive(Debug)]
 pub struct Blueprint {
     pub policy: Policy,
     pub limits: Limits,
-    pub environment: Environment,
+    pub files: HostFiles,
     /// It lacks its [`HostPart`].
     pub base: Plan,
-    /// The real paths of the folders that hold jobs.
-    workspaces: Vec<PathBuf>,
-    view: OnceLock<FileView>,
-    programs: Mutex<BTreeMap<ProgramKey, Arc<Program>>>,
 }
 
 impl Blueprint {
@@ -55,7 +42,7 @@ impl Blueprint {
         let ids = IdMap::choose(&policy)?;
         let abi = landlock_abi(&policy)?;
         let limits = within_inherited(policy.limits());
-        let mut own_mounts = mounts::own(&policy, &ids);
+        let mut own_mounts = own_mounts::own(&policy, &ids);
         if let Some(template) = &policy.home_template {
             own_mounts.extend(home::read_template(template)?);
         }
@@ -80,14 +67,12 @@ impl Blueprint {
             ),
             ..Plan::default()
         };
+        let sockets_are_guarded = abi >= Some(ABI_WITH_SOCKET_FILES);
         Ok(Self {
-            workspaces,
-            view: OnceLock::new(),
-            environment: Environment::from_entries(&policy.env)?,
+            files: HostFiles::read(&policy, &workspaces, sockets_are_guarded)?,
             policy,
             limits,
             base,
-            programs: Mutex::default(),
         })
     }
 
@@ -99,50 +84,10 @@ impl Blueprint {
         self.base.landlock.as_ref().map(|rules| rules.abi)
     }
 
-    pub fn program(&self, name: &OsStr, environment: &Environment) -> Result<Arc<Program>> {
-        let (path, file) = program::locate(name)?;
-        let library_path = environment.get("LD_LIBRARY_PATH").unwrap_or_default();
-        let key = (
-            path.clone().into(),
-            [file.ino().cast_signed(), file.ctime(), file.ctime_nsec()],
-            library_path.into(),
-        );
-        if let Some(known) = lock(&self.programs).get(&key) {
-            return Ok(known.clone());
-        }
-        let program =
-            Arc::new(program::resolve(self.view()?, self.policy.view, &path, library_path)?);
-        lock(&self.programs).insert(key, program.clone());
-        Ok(program)
-    }
-
-    /// Whether a sandbox that was built for no program in particular can run this one.
-    pub fn suits_any_sandbox(&self, program: &Program) -> bool {
-        program.extra.is_empty() && self.policy.view == View::System
-    }
-
-    /// Read from the host when it is first needed.
-    pub fn view(&self) -> Result<&FileView> {
-        if let Some(view) = self.view.get() {
-            return Ok(view);
-        }
-        let sockets_are_guarded = self.landlock_abi() >= Some(ABI_WITH_SOCKET_FILES);
-        let view = mounts::view(&self.policy, &self.workspaces, sockets_are_guarded)?;
-        Ok(self.view.get_or_init(|| view))
-    }
-
-    pub fn view_for(&self, program: &Program) -> Result<Cow<'_, FileView>> {
-        let mut view = Cow::Borrowed(self.view()?);
-        if !program.extra.is_empty() {
-            view.to_mut().extend(program.extra.iter().cloned());
-        }
-        Ok(view)
-    }
-
     pub fn host_part(&self, program: &Program) -> Result<HostPart> {
         let executables = program.executables.iter().filter(|_| self.policy.view == View::Minimal);
         Ok(HostPart {
-            mounts: mounts::from_host(&*self.view_for(program)?),
+            mounts: self.files.mounts(program, &self.ids()),
             grants: executables.map(|path| (path.into(), Grant::Execute)).collect(),
         })
     }
@@ -157,32 +102,6 @@ impl Blueprint {
             Error::new(ErrorKind::InvalidPolicy, "explain needs seccomp to be on")
         })?;
         filter::compile_traced(table).map_err(uncompilable)
-    }
-
-    /// Those of `paths` that exist on the host and that `view` does not reach, each with
-    /// its real path. One that leads to something visible counts only if it was `listed`.
-    pub fn unreachable<'a>(
-        &self,
-        view: &FileView,
-        paths: impl Iterator<Item = (&'a Path, bool)>,
-    ) -> Vec<(PathBuf, PathBuf)> {
-        // A path of the host's can be shown below the job's own `/tmp`.
-        let is_own = |path: &Path| {
-            self.base.mounts.iter().any(|own| {
-                (path.starts_with(&own.path) && own.path != "/tmp")
-                    || Path::new(&own.path).starts_with(path)
-            })
-        };
-        paths
-            .filter_map(|(path, listed)| {
-                let route = if_present(view.route(path)).ok()??;
-                let is_skeleton = view.leads_through(&route.real) && !listed;
-                let is_reachable = view.missing(&route).is_empty() && !view.hides(&route.real);
-                let has_detour = path.iter().any(|part| part == "..");
-                let asked = if has_detour { route.real.clone() } else { path.into() };
-                (!is_own(path) && !is_skeleton && !is_reachable).then_some((asked, route.real))
-            })
-            .collect()
     }
 }
 

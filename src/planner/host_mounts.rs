@@ -4,17 +4,12 @@ use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::system_view::{BLANK_IN_PROC, DEVICES, HIDDEN, HIDDEN_IN_JAVA_SETTINGS, NETWORK};
-use super::system_view::{ROOT_ONLY_IN_PROC, SETTINGS, SOFTWARE, STATE};
+use super::system_view::{HIDDEN, HIDDEN_IN_JAVA_SETTINGS, NETWORK};
+use super::system_view::{SETTINGS, SOFTWARE, STATE};
 use super::view::{Entry, FileView, Route, complete, if_present, inside};
-use super::{Access, Blueprint, HOME, IdMap, Mount, MountKind, SCRATCH, WORK};
+use super::{Access, HOME, HostFiles, IdMap, Mount, MountKind, SCRATCH, WORK};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::policy::{Policy, ProcMode, View};
-
-/// A tmpfs is this much larger than its budget, so that a crossing can be seen.
-pub const TMPFS_SLACK: u64 = 1 << 20;
-/// What the kernel spends on one tmpfs entry, at most.
-pub const TMPFS_INODE_BYTES: u64 = 1024;
+use crate::policy::{Policy, View};
 
 /// `workspaces` are the real paths of the folders that hold jobs.
 pub fn view(
@@ -73,7 +68,7 @@ fn show_tables(view: &mut FileView, policy: &Policy) -> io::Result<()> {
     Ok(())
 }
 
-impl Blueprint {
+impl HostFiles {
     /// Whether `path` is one of the folders or files of settings and state in the `system` view.
     pub fn is_listed(path: &Path) -> bool {
         match path.strip_prefix("/etc") {
@@ -128,48 +123,17 @@ fn hide_sockets(view: &mut FileView, route: &Route) -> io::Result<()> {
     Ok(())
 }
 
-/// The parts of the root that are made for the job.
-pub fn own(policy: &Policy, ids: &IdMap) -> Vec<Mount> {
+/// The host's parts of the root, and the steps that leave it read-only.
+pub fn from_host(view: &FileView, ids: &IdMap) -> Vec<Mount> {
     let (uid, gid) = (ids.uid.inside, ids.gid.inside);
     let text = |path, text: String| {
         Mount::new(path, MountKind::File { mode: 0o644, contents: text.into() })
     };
+    let mut seals = Vec::new();
     let mut mounts = vec![
-        Mount::new(WORK, MountKind::Workspace),
         text("/etc/passwd", format!("sandbox:x:{uid}:{gid}::{HOME}:/bin/sh\n")),
         text("/etc/group", format!("sandbox:x:{gid}:\n")),
     ];
-    mounts.extend(DEVICES.iter().map(|path| {
-        Mount::new(
-            path,
-            MountKind::Bind { source: path.into(), access: Access::Device, optional: false },
-        )
-    }));
-    for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
-        let target = format!("/proc/self/fd{target}").into();
-        mounts.push(Mount::new(format!("/dev/{name}"), MountKind::Symlink { target }));
-    }
-    let bytes = policy.memory.checked_add(TMPFS_SLACK);
-    let inodes = bytes.map(|bytes| bytes / TMPFS_INODE_BYTES);
-    let scratch = MountKind::Tmpfs { mode: 0o1777, bytes, inodes, executable: false };
-    mounts.extend(SCRATCH.map(|path| Mount::new(path, scratch.clone())));
-    mounts.push(Mount::new(HOME, MountKind::Directory { mode: 0o700 }));
-    if policy.proc != ProcMode::Off {
-        let optional = policy.proc == ProcMode::Auto;
-        mounts.push(Mount::new("/proc", MountKind::Proc { writable: false, optional }));
-        // uid 0 of a one-id namespace may be the host's in disguise.
-        let root_only = if uid == 0 { ROOT_ONLY_IN_PROC } else { &[] };
-        mounts.extend(
-            BLANK_IN_PROC.iter().chain(root_only).map(|path| Mount::new(path, MountKind::Blank)),
-        );
-    }
-    mounts
-}
-
-/// The host's parts of the root, and the steps that leave it read-only.
-pub fn from_host(view: &FileView) -> Vec<Mount> {
-    let mut seals = Vec::new();
-    let mut mounts = Vec::new();
     for (path, entry) in view.effective() {
         let kind = match entry {
             Entry::Shown => {

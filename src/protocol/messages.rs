@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Channel, Failure};
-use crate::plan::{IdMap, Plan};
+use crate::planner::{IdMap, Plan};
 use crate::policy::{Limit, Limits};
 use crate::workspace::{Baseline, Tally};
 
@@ -28,7 +28,7 @@ pub struct Launch {
     /// The delegated folder in which the job's own cgroup is made.
     pub cgroup: Option<OsString>,
     /// The real filter, when the plan's has been rewritten to report to `explain`.
-    pub traced_filter: Option<crate::plan::Filter>,
+    pub traced_filter: Option<crate::planner::Filter>,
 }
 
 /// Caller to the confined process that waits to become the tool.

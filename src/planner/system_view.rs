@@ -73,20 +73,3 @@ pub const NETWORK: &[&str] = &[
     "/usr/lib/ssl/certs", "/usr/lib/ssl/cert.pem", "/usr/share/ca-certificates",
     "/usr/local/share/ca-certificates",
 ];
-
-/// The devices that every job gets.
-pub const DEVICES: &[&str] =
-    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
-
-/// Files of a fresh `/proc` that still speak of the host or of other jobs.
-#[rustfmt::skip]
-pub const BLANK_IN_PROC: &[&str] = &[
-    "/proc/cmdline", "/proc/bootconfig", "/proc/keys", "/proc/key-users",
-];
-
-/// Files of `/proc` that only the host's uid 0 can read.
-#[rustfmt::skip]
-pub const ROOT_ONLY_IN_PROC: &[&str] = &[
-    "/proc/timer_list", "/proc/vmallocinfo", "/proc/slabinfo", "/proc/pagetypeinfo",
-    "/proc/kpageflags", "/proc/kpagecount", "/proc/kpagecgroup", "/proc/allocinfo",
-];

@@ -1,7 +1,6 @@
-//! The flags that several subcommands share.
+//! The flags that make a policy.
 
 use std::ffi::OsString;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,41 +9,7 @@ use pdfx_sandbox::{
     BudgetMode, LandlockMode, Policy, ProcMode, Result, Sandbox, SandboxBuilder, User, View,
 };
 
-use crate::task::Input;
 use crate::usage;
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Files")]
-pub struct FileArgs {
-    /// Copy a file or folder into /work under its base name
-    #[arg(short, long, value_name = "PATH")]
-    input: Vec<PathBuf>,
-    /// Copy a file or folder into /work under another name
-    #[arg(long, num_args = 2, value_names = ["PATH", "NAME"], allow_hyphen_values = true)]
-    input_as: Vec<PathBuf>,
-    /// A file that the tool must produce, or a glob pattern that must match
-    #[arg(short, long, value_name = "NAME")]
-    pub output: Vec<OsString>,
-    /// Where outputs are delivered
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    pub output_dir: PathBuf,
-    /// Always replace existing files [default: only a literal name, after exit 0]
-    #[arg(long)]
-    pub overwrite: bool,
-    /// Write the JSON report here, whatever happens
-    #[arg(long, value_name = "FILE")]
-    pub report: Option<PathBuf>,
-}
-
-impl FileArgs {
-    pub fn inputs(&self) -> Result<Vec<Input>> {
-        let renamed = self
-            .input_as
-            .chunks_exact(2)
-            .map(|pair| Ok(Input { path: pair[0].clone(), name: pair[1].clone() }));
-        self.input.iter().map(|path| Input::under_base_name(path)).chain(renamed).collect()
-    }
-}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sandbox")]
@@ -122,6 +87,9 @@ pub struct PolicyArgs {
     /// Entries that the job may add to the workspace [default: 100000]
     #[arg(long, value_name = "N", value_parser = Count::parse, help_heading = BUDGETS)]
     files: Option<u64>,
+    /// All inputs together [default: 4G]
+    #[arg(long, value_name = "SIZE", value_parser = Size::parse, help_heading = BUDGETS)]
+    max_input: Option<u64>,
     /// More stops the job [default: 256M]
     #[arg(long, value_name = "SIZE", value_parser = Size::parse, help_heading = BUDGETS)]
     max_stdout: Option<u64>,
@@ -157,8 +125,8 @@ impl PolicyArgs {
             budgets
         );
         set!(
-            timeout, cpu_time, memory, processes, open_files, file_size, disk, files, max_stdout,
-            max_stderr
+            timeout, cpu_time, memory, processes, open_files, file_size, disk, files, max_input,
+            max_stdout, max_stderr
         );
         policy.ro.extend_from_slice(&self.ro);
         policy.hide.extend_from_slice(&self.hide);
@@ -177,22 +145,5 @@ impl PolicyArgs {
             // The number of workers is the cap.
             policy => Ok(Sandbox::builder().policy(policy).max_jobs(usize::MAX)),
         }
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Parallelism {
-    /// How many jobs run at once [default: the number of cores]
-    #[arg(short, long, value_name = "N")]
-    jobs: Option<NonZeroUsize>,
-}
-
-impl Parallelism {
-    /// Also makes room for that many jobs' descriptors.
-    pub fn workers(&self) -> usize {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let hard = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
-        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
     }
 }

@@ -1,0 +1,41 @@
+//! The flags for inputs, outputs and the report.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use pdfx_sandbox::Result;
+
+use crate::task::Input;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Files")]
+pub struct FileArgs {
+    /// Copy a file or folder into /work under its base name
+    #[arg(short, long, value_name = "PATH")]
+    input: Vec<PathBuf>,
+    /// Copy a file or folder into /work under another name
+    #[arg(long, num_args = 2, value_names = ["PATH", "NAME"], allow_hyphen_values = true)]
+    input_as: Vec<PathBuf>,
+    /// A file that the tool must produce, or a glob pattern that must match
+    #[arg(short, long, value_name = "NAME")]
+    pub output: Vec<OsString>,
+    /// Where outputs are delivered
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub output_dir: PathBuf,
+    /// Always replace existing files [default: only a literal name, after exit 0]
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Write the JSON report here, whatever happens
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+}
+
+impl FileArgs {
+    pub fn inputs(&self) -> Result<Vec<Input>> {
+        let renamed = self
+            .input_as
+            .chunks_exact(2)
+            .map(|pair| Ok(Input { path: pair[0].clone(), name: pair[1].clone() }));
+        self.input.iter().map(|path| Input::under_base_name(path)).chain(renamed).collect()
+    }
+}

@@ -62,6 +62,9 @@ mod workspace;
 #[cfg(target_os = "linux")]
 #[doc(hidden)]
 pub mod internal;
+#[cfg(all(target_os = "linux", feature = "cli"))]
+#[doc(hidden)]
+pub mod task;
 #[cfg(all(target_os = "linux", feature = "tokio"))]
 pub mod tokio;
 

@@ -33,6 +33,7 @@ pub struct OutputFile {
 pub struct Wanted {
     pub(super) name: Name,
     pub(super) pattern: Option<GlobMatcher>,
+    is_optional: bool,
 }
 
 impl Wanted {
@@ -54,7 +55,19 @@ impl Wanted {
 
     /// Just this name, whatever characters it holds.
     pub fn literal(name: impl AsRef<OsStr>) -> Result<Self> {
-        Ok(Self { name: Name::new(name.as_ref().as_ref(), ErrorKind::Usage)?, pattern: None })
+        let name = Name::new(name.as_ref().as_ref(), ErrorKind::Usage)?;
+        Ok(Self { name, pattern: None, is_optional: false })
+    }
+
+    /// Lets it match nothing. What it does match is checked as usual.
+    #[must_use]
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+
+    /// Whether it may match nothing.
+    pub fn is_optional(&self) -> bool {
+        self.is_optional
     }
 
     /// The name or pattern, relative to the workspace.
@@ -167,14 +180,20 @@ impl Workspace {
         let changes =
             if wanted.iter().any(Wanted::is_pattern) { self.changes()? } else { Vec::new() };
         let (mut literal, mut matched) = (BTreeSet::new(), BTreeSet::new());
-        for Wanted { name, pattern } in wanted {
+        for Wanted { name, pattern, is_optional } in wanted {
             let hits: Vec<_> = pattern
                 .iter()
                 .flat_map(|glob| changes.iter().filter(|(file, _)| glob.is_match(&file.name)))
                 .collect();
-            if pattern.is_none() || self.open_output(name).is_ok() {
+            let is_named = match self.open_output(name) {
+                Ok(_) => true,
+                Err(_) if pattern.is_some() => false,
+                Err(error) if *is_optional && error.kind() == ErrorKind::OutputMissing => false,
+                Err(error) => return Err(error),
+            };
+            if is_named {
                 literal.insert(name.clone());
-            } else if hits.is_empty() {
+            } else if hits.is_empty() && !is_optional {
                 let message =
                     format!("the tool produced nothing that matches {:?}", name.as_path());
                 return Err(Error::new(ErrorKind::OutputMissing, message));

@@ -19,7 +19,7 @@ fn report_has_the_documented_shape() {
         json!([true, true, false])
     );
     let expected = json!({"version": 1, "status": "exited", "exit_code": 0, "signal": null, "limit": null, "error": null, "usage": null,
-        "stderr_truncated": false, "outputs": [{"name": "out", "path": "./out", "bytes": 4}], "protections": null, "warm": false, "exit_status": 0});
+        "stderr_truncated": false, "outputs": [{"name": "out", "path": "./out", "bytes": 4}], "protections": null, "warm": false, "queued_ms": 0.0, "exit_status": 0});
     assert_eq!(report, expected);
 }
 
@@ -97,6 +97,17 @@ fn output_name_with_pattern_characters_can_be_meant_literally() {
         scratch.run(&format!("-o {name}"), &["touch", name]).ok();
         assert_eq!(scratch.read(name), "");
     }
+}
+
+#[test]
+fn optional_output_may_be_missing_but_not_unsafe() {
+    let scratch = Scratch::new();
+    let options = "-o text --optional-output cover --optional-output image-*";
+    scratch.sh(options, "echo 1 > text").ok();
+    scratch.sh(options, "echo 2 | tee text cover image-1").ok();
+    assert_eq!(["text", "cover", "image-1"].map(|name| scratch.read(name)), ["2\n"; 3]);
+    let ran = scratch.sh(options, "touch text; ln -s text cover").fails(123, "is a symlink");
+    assert_eq!(ran.report["error"]["retryable"], false);
 }
 
 #[test]

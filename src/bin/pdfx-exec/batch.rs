@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use pdfx_sandbox::internal::{Context, WORK};
-use pdfx_sandbox::{Command, ErrorKind, Result, Wanted};
+use pdfx_sandbox::task::{Done, Input, Ran, Report, Streams, Task};
+use pdfx_sandbox::{ErrorKind, Replace, Result, Wanted};
 use serde::Serialize;
 
-use crate::options::{FileArgs, Parallelism, PolicyArgs};
-use crate::report::{Report, ReportFile};
-use crate::task::{Done, Input, Task};
+use crate::options::{ConnectArgs, FileArgs, Parallelism, PolicyArgs};
+use crate::report::ReportFile;
 use crate::{interrupt, say, usage};
 
 const SOME_FAILED: u8 = 1;
@@ -32,6 +32,8 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     parallelism: Parallelism,
+    #[command(flatten)]
+    connect: ConnectArgs,
     #[command(flatten)]
     files: FileArgs,
     #[command(flatten)]
@@ -58,13 +60,14 @@ pub fn main(args: &Args) -> Result<u8> {
         refuse_collisions(&tasks)?;
         interrupt::listen(interrupt::block()?, || ())?;
         let workers = args.parallelism.workers().min(tasks.len());
-        Ok((tasks, workers, args.policy.builder_for_many()?.build()?))
+        let local = || args.policy.builder_for_many()?.build();
+        Ok((tasks, workers, args.connect.executor(&args.policy, local)?))
     };
-    let (tasks, workers, sandbox) = match prepare() {
+    let (tasks, workers, executor) = match prepare() {
         Ok(prepared) => prepared,
         Err(error) => {
             let done = Done::from(error);
-            done.tell();
+            crate::report::tell(&done);
             return report
                 .map_or(Ok(()), |file| file.write(&done.report()))
                 .map(|()| done.exit_status());
@@ -79,7 +82,7 @@ pub fn main(args: &Args) -> Result<u8> {
             .get(next.fetch_add(1, Ordering::Relaxed))
             .filter(|_| interrupt::status().is_none())
         {
-            let done = task.perform(sandbox.job(), Command::run);
+            let done = executor.perform(task, Streams::Capture, &interrupt::ALL);
             succeeded.fetch_add(usize::from(done.exit_status() == 0), Ordering::Relaxed);
             let progress = progress.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
             let line = Line { input: task.inputs[0].path.to_string_lossy(), report: done.report() };
@@ -115,8 +118,7 @@ pub fn main(args: &Args) -> Result<u8> {
 
 fn tell(progress: &ProgressBar, task: &Task, done: &Done) -> Result<()> {
     let file = &task.inputs[0].path;
-    let is_silent =
-        |outcome: &pdfx_sandbox::Outcome| outcome.stdout.is_empty() && outcome.stderr.is_empty();
+    let is_silent = |outcome: &Ran| outcome.stdout.is_empty() && outcome.stderr.is_empty();
     if done.exit_status() == 0 && done.outcome.as_ref().is_some_and(is_silent) {
         return Ok(());
     }
@@ -187,10 +189,10 @@ fn task(args: &Args, file: &Path, shared: &[Input]) -> Result<Task> {
             .cloned()
             .chain(args.command[1..].iter().map(argument))
             .collect(),
-        outputs: args.files.output.iter().map(output).collect::<Result<_>>()?,
+        outputs: args.files.outputs(output)?,
         inputs: [input.clone()].into_iter().chain(shared.iter().cloned()).collect(),
         output_dir: args.files.output_dir.clone(),
-        overwrite: args.files.overwrite,
+        replace: args.files.replace(),
     })
 }
 
@@ -233,7 +235,7 @@ fn refuse_collisions(tasks: &[Task]) -> Result<()> {
                 return collision(other, index, name);
             }
             // Without --overwrite, patterns that overlap end in an error for one file, and lose nothing.
-            if output.is_pattern() && task.overwrite {
+            if output.is_pattern() && task.replace == Replace::Always {
                 let start = name
                     .as_os_str()
                     .as_bytes()

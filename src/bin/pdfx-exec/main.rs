@@ -10,7 +10,6 @@ mod prlimit;
 mod report;
 mod run;
 mod serve;
-mod task;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -19,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use pdfx_sandbox::internal::Context;
+use pdfx_sandbox::task::usage;
 use pdfx_sandbox::{Error, ErrorKind, Result};
 
 /// Run a document tool on untrusted files, in a sandbox.
@@ -145,8 +145,4 @@ fn say(message: impl std::fmt::Display, hint: Option<&str>) {
 
 fn complain(error: &Error) {
     say(error, error.hint());
-}
-
-fn usage(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Usage, message)
 }

@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 
 use pdfx_sandbox::internal::without_launcher;
-use pdfx_sandbox::{Command, Outcome, Policy, Result, Sandbox, Stdio, Wanted};
+use pdfx_sandbox::task::{Done, Streams, Task};
+use pdfx_sandbox::{Command, Outcome, Policy, Result, Sandbox, Wanted};
 
 use crate::interrupt;
 use crate::options::{FileArgs, PolicyArgs};
 use crate::report::ReportFile;
-use crate::task::{Done, Task};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,16 +37,16 @@ impl Args {
         Ok(Task {
             inputs: self.files.inputs()?,
             command: self.command.clone(),
-            outputs: self.files.output.iter().map(Wanted::parse).collect::<Result<_>>()?,
+            outputs: self.files.outputs(|name| Wanted::parse(name))?,
             output_dir: self.files.output_dir.clone(),
-            overwrite: self.files.overwrite,
+            replace: self.files.replace(),
         })
     }
 
     pub fn perform(&self, run: impl FnOnce(&mut Command) -> Result<Outcome>) -> Result<u8> {
         let policy = self.policy.policy();
         if self.dry_run {
-            let plan = self.task()?.command_in(&sandbox(policy?)?.job()?)?.dry_run()?;
+            let plan = self.task()?.dry_run(&sandbox(policy?)?.job()?)?;
             return crate::print(plan.as_bytes()).map(|()| 0);
         }
         let workspace = policy.as_ref().ok().and_then(|policy| policy.workspace.as_deref());
@@ -58,23 +58,17 @@ impl Args {
             .transpose()?;
         let prepared = policy.and_then(|policy| {
             let (task, signals) = (self.task()?, interrupt::block()?);
-            let sandbox = sandbox(policy)?;
-            let job = sandbox.job()?;
-            // All that is left to prepare then overlaps the building of the sandbox.
-            task.command_in(&job)?.launch_early()?;
+            let job = sandbox(policy)?.job()?;
             interrupt::listen(signals, || ()).map(|()| (task, job))
         });
         let done = match prepared {
-            Ok((task, job)) => task.perform(Ok(job), |command| {
-                run(command
-                    .stdin(Stdio::inherit())
-                    .stdout(Stdio::inherit())
-                    .stderr(Stdio::inherit()))
+            Ok((task, job)) => task.perform_in(Ok(job), &interrupt::ALL, |command| {
+                run(Streams::Inherit.connect(command))
             }),
             Err(error) => Done::from(error),
         };
         let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
-        done.tell();
+        crate::report::tell(&done);
         reported.map(|()| done.exit_status())
     }
 }

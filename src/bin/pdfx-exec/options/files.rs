@@ -3,9 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use pdfx_sandbox::Result;
-
-use crate::task::Input;
+use pdfx_sandbox::task::Input;
+use pdfx_sandbox::{Replace, Result, Wanted};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Files")]
@@ -18,19 +17,32 @@ pub struct FileArgs {
     input_as: Vec<PathBuf>,
     /// A file that the tool must produce, or a glob pattern that must match
     #[arg(short, long, value_name = "NAME")]
-    pub output: Vec<OsString>,
+    output: Vec<OsString>,
+    /// As --output, but it may match nothing
+    #[arg(long, value_name = "NAME")]
+    optional_output: Vec<OsString>,
     /// Where outputs are delivered
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub output_dir: PathBuf,
     /// Always replace existing files [default: only a literal name, after exit 0]
     #[arg(long)]
-    pub overwrite: bool,
+    overwrite: bool,
     /// Write the JSON report here, whatever happens
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
 }
 
 impl FileArgs {
+    /// `parse` reads each name of `--output` and `--optional-output`.
+    pub fn outputs(&self, parse: impl Fn(&OsString) -> Result<Wanted>) -> Result<Vec<Wanted>> {
+        let optional = self.optional_output.iter().map(|name| parse(name).map(Wanted::optional));
+        self.output.iter().map(&parse).chain(optional).collect()
+    }
+
+    pub fn replace(&self) -> Replace {
+        if self.overwrite { Replace::Always } else { Replace::Named }
+    }
+
     pub fn inputs(&self) -> Result<Vec<Input>> {
         let renamed = self
             .input_as

@@ -10,13 +10,12 @@ use std::thread;
 use std::time::Duration;
 
 use pdfx_sandbox::internal::Context;
-use pdfx_sandbox::{ErrorKind, Result, Sandbox, Stdio, Wanted};
+use pdfx_sandbox::task::{Done, Input, Report, Task, base64_unless_text, json_line};
+use pdfx_sandbox::{ErrorKind, Replace, Result, Sandbox, Stdio, Wanted};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::options::{Parallelism, PolicyArgs};
-use crate::report::{Report, base64_unless_text, json_line};
-use crate::task::{Done, Input, Task};
 use crate::{interrupt, usage};
 use request::{MAX_LINE_BYTES, Request};
 
@@ -147,14 +146,20 @@ fn perform(sandbox: &Sandbox, request: Request) -> Result<Done> {
             Input::under_base_name(&path)
         }
     };
+    let optional = request.optional_outputs.iter().map(|name| Ok(Wanted::parse(name)?.optional()));
     let task = Task {
         inputs: request.inputs.into_iter().map(input).collect::<Result<_>>()?,
         command: request.command.into_iter().map(Into::into).collect(),
-        outputs: request.outputs.iter().map(Wanted::parse).collect::<Result<_>>()?,
+        outputs: request
+            .outputs
+            .iter()
+            .map(Wanted::parse)
+            .chain(optional)
+            .collect::<Result<_>>()?,
         output_dir: request.output_dir.unwrap_or(".".into()),
-        overwrite: request.overwrite,
+        replace: if request.overwrite { Replace::Always } else { Replace::Named },
     };
-    Ok(task.perform(sandbox.job_with(&policy), |command| {
+    Ok(task.perform_in(sandbox.job_with(&policy), &interrupt::ALL, |command| {
         for (name, value) in &request.env {
             command.env(name, value);
         }

@@ -17,6 +17,8 @@ pub struct Request {
     pub inputs: Vec<Input>,
     #[serde(default)]
     pub outputs: Vec<String>,
+    #[serde(default, alias = "optional-outputs")]
+    pub optional_outputs: Vec<String>,
     #[serde(alias = "output-dir")]
     pub output_dir: Option<PathBuf>,
     #[serde(default)]

@@ -47,7 +47,7 @@ impl Default for SandboxBuilder {
 }
 
 macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident: $value:ty,)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $($key:literal)?: $value:ty $(as $unit:ident = $default:expr)?,)*) => {$(
         $(#[$doc])*
         pub fn $name(mut self, $name: $value) -> Self {
             self.policy.$name = $name.into();
@@ -72,29 +72,14 @@ impl SandboxBuilder {
         landlock: LandlockMode,
         /// Whether the kernel must enforce the budgets. Default: where it can.
         budgets: BudgetMode,
-        /// Wall-clock time for each command, set-up included. Default: 2 minutes.
-        timeout: Duration,
+        /// Brings up the job's own loopback interface. The host's stays out of reach. Default: off.
+        loopback: bool,
+        /// Lets the tool execute what it writes to `/tmp` and `/work`. Default: off.
+        allow_exec: bool,
         /// CPU time of a command's processes together. Default: four times the timeout.
         cpu_time: Duration,
-        /// Memory of a command's processes and tmpfs files together. Default: 2 GiB.
-        memory: u64,
-        /// Processes and threads at one time. Default: 1,024.
-        processes: u64,
-        /// Descriptors for each process. Default: 1,024.
-        open_files: u64,
-        /// The size of one file. Default: 1 GiB.
-        file_size: u64,
-        /// Bytes that a job may add to its workspace. Default: 2 GiB.
-        disk: u64,
-        /// Entries that a job may add to its workspace. Default: 100,000.
-        files: u64,
-        /// Bytes in all of a job's inputs together. Default: 4 GiB.
-        max_input: u64,
-        /// Bytes of stdout. More stops the job. Default: 256 MiB.
-        max_stdout: u64,
-        /// Bytes of stderr. More is dropped and flagged. Default: 1 MiB.
-        max_stderr: u64,
     }
+    crate::with_limits!(setters);
 
     /// Replaces every option that a [`Policy`] holds.
     pub fn policy(mut self, policy: Policy) -> Self {

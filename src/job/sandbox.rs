@@ -8,7 +8,7 @@ use super::queue::{Permit, Queue};
 use super::{Job, SandboxBuilder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::launcher::Origin;
-use crate::policy::{Policy, View};
+use crate::policy::{Defaults, Policy, View};
 
 /// Runs tools under one policy. Build it once and share it: clones are cheap, and any thread may
 /// make jobs. The [crate's example](crate) shows a whole job.
@@ -78,13 +78,7 @@ impl Sandbox {
     /// Fails if `policy` allows something that the sandbox's does not.
     #[doc(hidden)]
     pub fn check_tighter(&self, policy: &Policy) -> Result<()> {
-        policy.validate()?;
-        policy.loosens(self.policy()).map_or(Ok(()), |key| {
-            Err(Error::new(
-                ErrorKind::InvalidPolicy,
-                format!("a job may tighten the policy, and its {key:?} would loosen it"),
-            ))
-        })
+        policy.clone().under(self.policy(), Defaults::Refuse).map(drop)
     }
 
     pub(crate) fn admit(&self, permit: Permit, policy: Option<&Policy>) -> Result<Job> {

@@ -5,10 +5,12 @@
 
 mod channel;
 mod failure;
+mod limits;
 mod messages;
 mod wait;
 
 pub use channel::{Channel, decode};
 pub use failure::{During, Failure, Step};
+pub use limits::{Limit, Limits};
 pub use messages::*;
 pub use wait::{is_ready, now, readable, timespec, wait_for};

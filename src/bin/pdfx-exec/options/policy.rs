@@ -8,6 +8,7 @@ use pdfx_sandbox::internal::units::{Count, Size, Switch, Time, Unit};
 use pdfx_sandbox::{
     BudgetMode, LandlockMode, Policy, ProcMode, Result, Sandbox, SandboxBuilder, User, View,
 };
+use serde_json::{Map, Value};
 
 use crate::usage;
 
@@ -44,6 +45,12 @@ pub struct PolicyArgs {
     /// Share the host's network, its loopback services included
     #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_missing_value = "on", value_parser = Switch::parse)]
     network: Option<bool>,
+    /// Bring up the job's own loopback interface; the host's stays out of reach
+    #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_missing_value = "on", value_parser = Switch::parse)]
+    loopback: Option<bool>,
+    /// Let the tool execute what it writes to /tmp and /work
+    #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_missing_value = "on", value_parser = Switch::parse)]
+    allow_exec: Option<bool>,
     /// Mount a fresh /proc; auto does where the kernel permits [default: auto]
     #[arg(long, value_name = "auto|on|off")]
     proc: Option<ProcMode>,
@@ -63,76 +70,97 @@ pub struct PolicyArgs {
     /// require: refuse to run unless the kernel enforces the budgets [default: auto]
     #[arg(long, value_name = "auto|require", help_heading = BUDGETS)]
     budgets: Option<BudgetMode>,
-    /// Wall clock, set-up included [default: 2m]
-    #[arg(long, value_name = "TIME", value_parser = Time::parse, help_heading = BUDGETS)]
-    timeout: Option<Duration>,
     /// CPU time of all processes together [default: 4 x timeout]
     #[arg(long, value_name = "TIME", value_parser = Time::parse, help_heading = BUDGETS)]
     cpu_time: Option<Duration>,
-    /// Memory of all processes and tmpfs files together [default: 2G]
-    #[arg(long, value_name = "SIZE", value_parser = Size::parse, help_heading = BUDGETS)]
-    memory: Option<u64>,
-    /// Processes and threads [default: 1024]
-    #[arg(long, value_name = "N", value_parser = Count::parse, help_heading = BUDGETS)]
-    processes: Option<u64>,
-    /// Descriptors for each process [default: 1024]
-    #[arg(long, value_name = "N", value_parser = Count::parse, help_heading = BUDGETS)]
-    open_files: Option<u64>,
-    /// One file [default: 1G]
-    #[arg(long, value_name = "SIZE", value_parser = Size::parse, help_heading = BUDGETS)]
-    file_size: Option<u64>,
-    /// Bytes that the job may add to the workspace [default: 2G]
-    #[arg(long, value_name = "SIZE", value_parser = Size::parse, help_heading = BUDGETS)]
-    disk: Option<u64>,
-    /// Entries that the job may add to the workspace [default: 100000]
-    #[arg(long, value_name = "N", value_parser = Count::parse, help_heading = BUDGETS)]
-    files: Option<u64>,
-    /// All inputs together [default: 4G]
-    #[arg(long, value_name = "SIZE", value_parser = Size::parse, help_heading = BUDGETS)]
-    max_input: Option<u64>,
-    /// More stops the job [default: 256M]
-    #[arg(long, value_name = "SIZE", value_parser = Size::parse, help_heading = BUDGETS)]
-    max_stdout: Option<u64>,
-    /// More is dropped and flagged [default: 1M]
-    #[arg(long, value_name = "SIZE", value_parser = Size::parse, help_heading = BUDGETS)]
-    max_stderr: Option<u64>,
+    #[command(flatten)]
+    limits: LimitArgs,
 }
 
 const BUDGETS: &str = "Budgets (sizes as 64M, times as 30s; `unlimited` lifts one)";
 
+/// Copies the flags that were given into `$policy`, and lists their names.
+macro_rules! set {
+    ($flags:expr, $policy:expr, $($name:ident),*) => {{
+        let mut given = Vec::new();
+        $(if let Some(value) = &$flags.$name {
+            $policy.$name = value.to_owned().into();
+            given.push(stringify!($name));
+        })*
+        given
+    }};
+}
+
+macro_rules! placeholder {
+    (Count) => {
+        "N"
+    };
+    (Size) => {
+        "SIZE"
+    };
+    (Time) => {
+        "TIME"
+    };
+}
+
+macro_rules! limit_args {
+    ($(#[$doc:meta] $name:ident $key:literal: $value:ty as $unit:ident = $default:expr,)*) => {
+        #[derive(clap::Args)]
+        struct LimitArgs {$(
+            #[$doc]
+            #[arg(long, value_name = placeholder!($unit), value_parser = $unit::parse, help_heading = BUDGETS)]
+            $name: Option<$value>,
+        )*}
+
+        impl LimitArgs {
+            fn apply(&self, policy: &mut Policy) -> Vec<&'static str> {
+                set!(self, policy, $($name),*)
+            }
+        }
+    };
+}
+pdfx_sandbox::with_limits!(limit_args);
+
 impl PolicyArgs {
     /// The policy file, with the flags on top. Lists are joined.
     pub fn policy(&self) -> Result<Policy> {
+        self.read().map(|(policy, _)| policy)
+    }
+
+    /// Also returns the names of the single-valued flags that were given.
+    fn read(&self) -> Result<(Policy, Vec<&'static str>)> {
         let mut policy = self.policy.as_ref().map_or(Ok(Policy::default()), Policy::from_file)?;
-        macro_rules! set {
-            ($($field:ident),*) => {$(
-                if let Some(value) = &self.$field {
-                    policy.$field = value.to_owned().into();
-                }
-            )*};
-        }
-        set!(
-            workspace,
-            user,
-            in_memory,
-            view,
-            home_template,
-            network,
-            proc,
-            seccomp,
-            landlock,
-            cgroup,
-            budgets
-        );
-        set!(
-            timeout, cpu_time, memory, processes, open_files, file_size, disk, files, max_input,
-            max_stdout, max_stderr
-        );
         policy.ro.extend_from_slice(&self.ro);
         policy.hide.extend_from_slice(&self.hide);
         policy.env.extend_from_slice(&self.env);
         policy.allow_syscall.extend_from_slice(&self.allow_syscall);
-        Ok(policy)
+        let given = [
+            set!(self, policy, workspace, user, in_memory, view, home_template, network, loopback),
+            set!(self, policy, allow_exec, proc, seccomp, landlock, cgroup, budgets, cpu_time),
+            self.limits.apply(&mut policy),
+        ];
+        Ok((policy, given.concat()))
+    }
+
+    /// Only the keys that the flags and the policy file set, with absolute paths.
+    #[allow(dead_code)]
+    pub fn changes(&self) -> Result<Map<String, Value>> {
+        let (mut policy, flags) = self.read()?;
+        pdfx_sandbox::internal::anchor(&mut policy, &std::env::current_dir().unwrap_or("/".into()));
+        // A key can be set to its default. A pipe cannot be read again to see that.
+        let file =
+            self.policy.iter().filter(|path| path.is_file()).flat_map(std::fs::read_to_string);
+        let in_file: Vec<toml::Table> = file.flat_map(|text| text.parse()).collect();
+        let given = in_file.iter().flat_map(|table| table.keys().map(String::as_str)).chain(flags);
+        let given: Vec<_> = given.map(|key| key.replace('_', "-")).collect();
+        let as_map = |policy: &Policy| -> Result<Map<String, Value>> {
+            serde_json::to_value(policy)
+                .and_then(serde_json::from_value)
+                .map_err(|error| usage(format!("cannot send the options to a server: {error}")))
+        };
+        let (mut keys, unset) = (as_map(&policy)?, as_map(&Policy::default())?);
+        keys.retain(|key, value| given.contains(key) || unset.get(key) != Some(value));
+        Ok(keys)
     }
 
     /// For subcommands that run many jobs, which must not see each other.

@@ -1,0 +1,74 @@
+//! The budgets of a job.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A budget that can stop a job. It displays as its name in reports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Limit {
+    /// Wall-clock time.
+    Timeout,
+    /// CPU time of all processes together.
+    CpuTime,
+    /// Memory of all processes and tmpfs files together.
+    Memory,
+    /// Processes and threads.
+    Processes,
+    /// The size of one file.
+    FileSize,
+    /// Bytes added to the workspace.
+    Disk,
+    /// Entries added to the workspace.
+    Files,
+    /// Bytes written to stdout.
+    Stdout,
+}
+
+/// The one list of limits: each row is its field, its name as text, type, unit and default. Policies, builder
+/// methods and flags are made from it by `$make`. `cpu_time` is apart, as its default is not fixed.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_limits {
+    ($make:ident) => {
+        $make! {
+            /// Wall-clock time for each command, set-up included [default: 2m]
+            timeout "timeout": Duration as Time = Duration::from_secs(120),
+            /// Memory of a command's processes, buffers and tmpfs files together [default: 2G]
+            memory "memory": u64 as Size = 2 << 30,
+            /// Processes and threads at one time [default: 1024]
+            processes "processes": u64 as Count = 1024,
+            /// Descriptors for each process [default: the caller's own limit, from 1024 to 65536]
+            open_files "open_files": u64 as Count = callers_open_files(),
+            /// The size of one file [default: 1G]
+            file_size "file_size": u64 as Size = 1 << 30,
+            /// Bytes that a job may add to its workspace [default: 2G]
+            disk "disk": u64 as Size = 2 << 30,
+            /// Entries that a job may add to its workspace [default: 100000]
+            files "files": u64 as Count = 100_000,
+            /// All of a job's inputs together [default: 4G]
+            max_input "max_input": u64 as Size = 4 << 30,
+            /// Bytes of stdout. More stops the job [default: 256M]
+            max_stdout "max_stdout": u64 as Size = 256 << 20,
+            /// Bytes of stderr. More is dropped and flagged [default: 1M]
+            max_stderr "max_stderr": u64 as Size = 1 << 20,
+        }
+    };
+}
+
+macro_rules! limits {
+    ($(#[$doc:meta] $name:ident $key:literal: $value:ty as $unit:ident = $default:expr,)*) => {
+        /// The budgets in force. A type's maximum means no limit.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub struct Limits {
+            $(#[$doc] pub $name: $value,)*
+            /// CPU time of a command's processes together.
+            pub cpu_time: Duration,
+        }
+    };
+}
+with_limits!(limits);

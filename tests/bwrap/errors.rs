@@ -38,6 +38,7 @@ on_both! {
 
     fn failed_set_up_is_named(host) {
         host.scratch.write("short", "1234");
+        host.sh("ln -s c links/old").ok();
         for (flags, line) in [
             ("missing", format!("execvp missing: {MISSING}")),
             ("/usr", "execvp /usr: Permission denied".into()),
@@ -50,10 +51,18 @@ on_both! {
             ("--bind short /usr echo", "Destination is not a file /usr".into()),
             ("--symlink usr /l --tmpfs /l echo", "Can't mount on symlink destination /l".into()),
             ("--symlink no /l --dir /l/d echo", format!("Can't mkdir parents for /l/d: {MISSING}")),
+            ("--symlink a /l --symlink a /l --symlink b /l echo", "Can't make symlink at /l: existing destination is a".into()),
+            ("--bind links /m --symlink b /m/old echo", "Can't make symlink at /m/old: existing destination is c".into()),
+            ("--dir /l --symlink b /l echo", "Can't make symlink at /l: destination exists and is not a symlink".into()),
             ("--seccomp 3 echo 3<short", "Invalid seccomp data, must be multiple of 8".into()),
         ] {
             says(host, flags, &line);
         }
+    }
+
+    fn usage_line_has_the_name_that_was_called(host) {
+        assert!(host.sh("links/bwrap --help").ok().starts_with("usage: links/bwrap [OPTIONS...]"));
+        host.sh("links/bwrap").fails(1, "usage: links/bwrap [OPTIONS...]");
     }
 
     fn level_prefix_marks_errors_and_warnings(host) {

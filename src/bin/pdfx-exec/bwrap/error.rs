@@ -1,7 +1,8 @@
 //! Failures, in the words that bwrap's callers look for.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use pdfx_sandbox::Step;
 use pdfx_sandbox::internal::{Failure, diagnose};
@@ -78,6 +79,13 @@ fn line(failure: &Failure, options: &Options) -> String {
         (Step::Create | Step::Mount, _, libc::ENOENT) => {
             format!("Can't mkdir parents for {path}: {why}")
         }
+        (Step::Create, Some(Action::Symlink { .. }), libc::EEXIST) => {
+            let why = match existing_link(place.as_ref(), options) {
+                Some(target) => format!("existing destination is {}", Text(target.as_ref())),
+                None => "destination exists and is not a symlink".into(),
+            };
+            format!("Can't make symlink at {path}: {why}")
+        }
         (Step::Create, Some(Action::Symlink { .. }), _) => {
             format!("Can't make symlink at {path}: {why}")
         }
@@ -105,4 +113,32 @@ fn line(failure: &Failure, options: &Options) -> String {
         (step, ..) if failure.path.is_some() => format!("Can't {step} {path}: {why}"),
         (step, ..) => format!("Can't {step}: {why}"),
     }
+}
+
+/// The target of the link at `place` that a `--symlink` met, from what the options put there.
+fn existing_link(place: &Path, options: &Options) -> Option<PathBuf> {
+    // `Some(None)` is something other than a link.
+    let mut existing: Option<Option<PathBuf>> = None;
+    for operation in &options.operations {
+        let Ok(rest) = place.strip_prefix(&operation.path) else {
+            let is_below = Path::new(&operation.path).starts_with(place);
+            existing = existing.or(is_below.then_some(None));
+            continue;
+        };
+        let is_place = rest.as_os_str().is_empty();
+        match (&operation.action, &existing) {
+            (Action::Symlink { target }, None) if is_place => existing = Some(Some(target.into())),
+            (Action::Symlink { target }, Some(Some(old))) if is_place && old == target => {}
+            (Action::Symlink { .. }, _) if is_place => break,
+            (Action::Chmod | Action::RemountReadOnly, _) => {}
+            _ if is_place => existing = Some(None),
+            (Action::Bind { source, .. }, _) => {
+                let path = Path::new(source).join(rest);
+                existing = path.symlink_metadata().ok().map(|_| fs::read_link(path).ok());
+            }
+            (Action::Tmpfs { .. }, _) => existing = None,
+            _ => {}
+        }
+    }
+    existing.flatten()
 }

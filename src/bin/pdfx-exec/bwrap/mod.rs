@@ -28,7 +28,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     let mut options = Options::default();
     run(arguments, &mut options).unwrap_or_else(|error| {
         if let Error::Arguments(arguments::Error::NoCommand) = error {
-            let _ = io::stderr().write_all(HELP.as_bytes());
+            let _ = io::stderr().write_all(help().as_bytes());
             return FAILED;
         }
         say(&options, libc::LOG_ERR, &error);
@@ -45,7 +45,7 @@ fn run(arguments: Vec<OsString>, options: &mut Options) -> Result<u8, Error> {
     };
     let mut read = |fd| read_to_end(fd).map_err(|error| reason(&error));
     match arguments::parse(arguments, options, &mut read).map_err(Error::Arguments)? {
-        Request::Help => return print(HELP),
+        Request::Help => return print(&help()),
         Request::Version => return print(VERSION),
         Request::Run => {}
     }
@@ -61,6 +61,14 @@ fn run(arguments: Vec<OsString>, options: &mut Options) -> Result<u8, Error> {
     }
     let (plan, exec) = plan::build(options)?;
     supervise::run(options, &plan, exec)
+}
+
+/// It starts with the name that the program was called by.
+fn help() -> String {
+    let called = std::env::args_os().next().unwrap_or_default();
+    let is_link = std::path::Path::new(&called).ends_with("bwrap");
+    let (name, subcommand) = (Text(&called), if is_link { "" } else { " bwrap" });
+    format!("usage: {name}{subcommand} [OPTIONS...] [--] COMMAND [ARGS...]\n{HELP}")
 }
 
 /// Reads an inherited descriptor, and closes it.

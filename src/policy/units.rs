@@ -56,7 +56,7 @@ pub fn deserialize_scalar<'de, D: Deserializer<'de>, T>(
     deserializer.deserialize_any(Scalar(parse))
 }
 
-/// Bytes: `512`, `64k`, `1.5 GiB`. Suffixes are powers of 1,024.
+/// Bytes: `512`, `64k`, `2Gi`, `1.5 GiB`. Suffixes are powers of 1,024.
 pub struct Size;
 
 impl Unit for Size {
@@ -71,8 +71,8 @@ impl Unit for Size {
         let digits = upper.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(upper.len());
         let (number, suffix) = upper.split_at(digits);
         let suffix = suffix.trim_start();
-        let unit = suffix.strip_suffix("IB").filter(|unit| !unit.is_empty());
-        let unit = unit.or(suffix.strip_suffix('B')).unwrap_or(suffix);
+        let unit = suffix.strip_suffix('B').unwrap_or(suffix);
+        let unit = unit.strip_suffix('I').filter(|unit| !unit.is_empty()).unwrap_or(unit);
         let (_, shift) =
             SIZE_SUFFIXES.iter().find(|(name, _)| *name == unit).ok_or_else(invalid)?;
         let bytes = match number.parse::<u64>() {
@@ -184,10 +184,12 @@ mod tests {
 
     #[test]
     fn sizes_are_binary_in_any_spelling() {
-        for text in ["64M", "64m", "64MB", "64 MiB", " 64 mib ", "65536k", "67108864", "0.0625G"] {
+        for text in
+            ["64M", "64m", "64Mi", "64MB", "64 MiB", " 64 mib ", "65536k", "67108864", "0.0625G"]
+        {
             assert_eq!(Size::parse(text), Ok(64 << 20), "{text}");
         }
-        for text in ["", "M", "-1", "1,5G", "1.000", "64X", "64iB", "99999999999T", "1e3"] {
+        for text in ["", "M", "-1", "1,5G", "1.000", "64X", "64iB", "64i", "99999999999T", "1e3"] {
             assert!(Size::parse(text).is_err(), "{text}");
         }
         for bytes in [0, 1, 1536, 64 << 20, u64::MAX] {

@@ -29,6 +29,10 @@ const SENSITIVE: &[&str] = &[
     "/var/lib/dbus", "/usr/src", "/usr/local/src", "/usr/local/etc",
 ];
 
+/// Parts of the names of variables that hold secrets, or options and addresses that can.
+const SECRET_WORDS: &[&str] =
+    &["KEY", "TOKEN", "SECRET", "PASS", "CRED", "AUTH", "PROXY", "URL", "OPT"];
+
 /// Calls whose refusal the C library works around, so that it needs no advice.
 const ROUTINE: &[Sysno] = &[Sysno::clone3, Sysno::openat2];
 
@@ -46,6 +50,10 @@ pub struct Explanation {
     pub outcome: Outcome,
     /// Paths that exist on the host, were looked for, and are not in the view.
     pub paths: Vec<Finding<PathBuf>>,
+    /// Paths of the caller's home that the tool looked for in its own, and did not get.
+    pub home: Vec<PathBuf>,
+    /// The names of the caller's variables that the policy does not pass, and that may matter.
+    pub variables: Vec<Finding<String>>,
     /// Syscalls that the filter refused.
     pub syscalls: Vec<Finding<String>>,
     policy: Policy,
@@ -55,7 +63,7 @@ pub struct Explanation {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding<T> {
-    /// The path, or the syscall's name.
+    /// The path, or the name of the variable or syscall.
     pub item: T,
     /// Why adding it would be unwise, if it looks so.
     pub warning: Option<&'static str>,
@@ -93,6 +101,12 @@ impl Explanation {
         Self {
             outcome,
             paths: paths.into_iter().map(|(item, warning)| Finding { item, warning }).collect(),
+            home: files.withheld_from_home(own, trace.paths.iter().map(Path::new)),
+            variables: files
+                .withheld_variables(program)
+                .into_iter()
+                .map(|item| Finding { warning: variable_warning(&item), item })
+                .collect(),
             syscalls: denied
                 .filter(|call| !ROUTINE.contains(call))
                 .map(|call| Finding {
@@ -104,6 +118,11 @@ impl Explanation {
             policy: policy.clone(),
         }
     }
+}
+
+fn variable_warning(name: &str) -> Option<&'static str> {
+    let name = name.to_ascii_uppercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word)).then_some("private: it may hold a secret")
 }
 
 fn package_folder(path: &Path) -> Option<PathBuf> {
@@ -118,19 +137,21 @@ fn is_harmless(folder: &Path, view: &FileView) -> bool {
 
 fn path_warning(asked: &Path, real: &Path, view: &FileView) -> Option<&'static str> {
     let is_under = |homes: &[&str]| homes.iter().any(|home| real.starts_with(home));
-    let is_software = is_under(PUBLIC_HOMES) || real.ancestors().any(HostFiles::is_listed);
+    let is_listed = real.ancestors().any(HostFiles::is_listed);
+    let is_software = is_under(PUBLIC_HOMES) || is_listed;
     let holds_sensitive = SENSITIVE.iter().any(|secret| Path::new(secret).starts_with(real));
     let is_public_file = real
         .metadata()
         .is_ok_and(|file| file.mode() & 0o004 != 0 && (file.is_file() || file.is_dir()));
     match () {
+        () if real.starts_with("/sys") && is_listed => None,
         () if is_under(&["/dev", "/sys", "/run"]) || asked.starts_with("/sys") => {
             Some("dangerous: speaks of the host, or reaches into it")
         }
         () if real.ancestors().any(|path| view.hides(path)) => {
             Some("private: it is hidden on purpose")
         }
-        () if is_under(SENSITIVE) || holds_sensitive || !is_software => {
+        () if is_under(SENSITIVE) && !is_listed || holds_sensitive || !is_software => {
             Some("private: it may hold secrets or an application")
         }
         () if !is_public_file => Some("private: not everyone on the host can read it"),
@@ -154,6 +175,17 @@ impl fmt::Display for Explanation {
         ] {
             writeln!(f, "# {title}:{}", if findings.is_empty() { " none" } else { "" })?;
             findings.iter().try_for_each(|(item, _)| writeln!(f, "#   {item:?}"))?;
+        }
+        if !self.home.is_empty() {
+            writeln!(f, "# Looked for in the job's home, and only in yours (see home-template):")?;
+            self.home.iter().try_for_each(|path| writeln!(f, "#   {path:?}"))?;
+        }
+        if !self.variables.is_empty() {
+            writeln!(f, "# Your variables that were dropped and may matter (name them in env):")?;
+            for Finding { item, warning } in &self.variables {
+                let warning = warning.map(|warning| format!("  # {warning}")).unwrap_or_default();
+                writeln!(f, "#   {item:?}{warning}")?;
+            }
         }
         if paths.is_empty() && syscalls.is_empty() {
             return Ok(());

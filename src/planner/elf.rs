@@ -1,7 +1,10 @@
 //! What an ELF file asks of the loader.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use object::elf::{self, FileHeader64};
@@ -19,6 +22,31 @@ pub struct Elf {
     pub soname: Option<OsString>,
     pub rpath: Option<OsString>,
     pub runpath: Option<OsString>,
+}
+
+/// A file whose position is kept here, which saves a syscall for each piece that is read.
+struct Positioned(File, u64);
+
+impl Read for Positioned {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|length| self.1 += *length as u64)
+    }
+}
+
+impl Seek for Positioned {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.1 = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::Current(step) => self.1.saturating_add_signed(step),
+            SeekFrom::End(_) => self.0.seek(to)?,
+        };
+        Ok(self.1)
+    }
+}
+
+/// As [`parse`], reading only the pieces that it needs.
+pub fn read(file: File) -> Option<Elf> {
+    parse(&object::ReadCache::new(Positioned(file, 0)))
 }
 
 /// `None` unless this is a well-formed file for this machine.

@@ -1,4 +1,6 @@
-//! The tool's environment: five defaults, and what the user adds.
+//! The tool's environment: five defaults, what it inherits, and what the user adds.
+
+pub mod table;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -10,9 +12,14 @@ use crate::error::{Error, ErrorKind, Result};
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// The variables that the user set.
+/// The variables beyond the defaults.
 #[derive(Debug, Clone, Default)]
-pub struct Environment(BTreeMap<OsString, OsString>);
+pub struct Environment {
+    /// By the policy or the command. These win.
+    set: BTreeMap<OsString, OsString>,
+    /// From the caller, as the [`table`] allows.
+    inherited: BTreeMap<OsString, OsString>,
+}
 
 impl Environment {
     /// Reads `NAME=VALUE`, or `NAME` for the caller's value if it has one.
@@ -32,18 +39,37 @@ impl Environment {
 
     pub fn set(&mut self, name: &OsStr, value: &OsStr) -> Result<()> {
         check_name(name)?;
-        self.0.insert(name.into(), value.into());
+        if name == "LANG" {
+            // The caller's `LC_ALL` would silently override it.
+            self.inherited.retain(|name, _| !table::lists(table::LOCALE, name.as_bytes()));
+        }
+        self.set.insert(name.into(), value.into());
         Ok(())
     }
 
-    pub fn get(&self, name: &str) -> Option<&OsStr> {
-        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
+    /// Passes a variable of the caller's, unless the user has set it.
+    pub fn inherit(&mut self, name: &OsStr, value: OsString) {
+        let is_overridden = self.set.contains_key(OsStr::new("LANG"))
+            && table::lists(table::LOCALE, name.as_bytes());
+        // An empty `LANG` is no locale, so the default stays.
+        if !(is_overridden || name == "LANG" && value.is_empty()) {
+            self.inherited.insert(name.into(), value);
+        }
     }
 
-    /// Every variable as `NAME=VALUE`. `own_folders` go in front of the default `PATH`.
+    pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+        let name = name.as_ref();
+        self.set.get(name).or_else(|| self.inherited.get(name)).map(OsString::as_os_str)
+    }
+
+    /// Every variable as `NAME=VALUE`. `PATH` is `own_folders`, and then the default ones.
     pub fn entries(&self, own_folders: &[PathBuf], directory: Option<&OsStr>) -> Vec<OsString> {
         let mut folders: Vec<_> = own_folders.iter().map(|folder| folder.as_os_str()).collect();
-        folders.push(DEFAULT_PATH.as_ref());
+        for default in DEFAULT_PATH.split(':').map(OsStr::new) {
+            if !folders.contains(&default) {
+                folders.push(default);
+            }
+        }
         let path = folders.join(OsStr::new(":"));
         let mut all: BTreeMap<&OsStr, &OsStr> = [
             ("PATH", path.as_os_str()),
@@ -54,7 +80,8 @@ impl Environment {
         ]
         .map(|(name, value)| (name.as_ref(), value))
         .into();
-        all.extend(self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())));
+        let chosen = self.inherited.iter().chain(&self.set);
+        all.extend(chosen.map(|(name, value)| (name.as_os_str(), value.as_os_str())));
         all.into_iter().map(|(name, value)| [name, value].join(OsStr::new("="))).collect()
     }
 }

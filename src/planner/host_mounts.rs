@@ -1,83 +1,183 @@
 //! From a policy to its view, and from a view to the ordered mounts of a job.
 
-use std::io;
-use std::os::unix::fs::FileTypeExt;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::system_view::{HIDDEN, HIDDEN_IN_JAVA_SETTINGS, NETWORK};
-use super::system_view::{SETTINGS, SOFTWARE, STATE};
-use super::view::{Entry, FileView, Route, complete, if_present, inside};
+use super::system_view::{HARDWARE, HIDDEN, HIDDEN_IN_SETTINGS, NETWORK, R_LIBRARY_LINES};
+use super::system_view::{R_SITE_VARIABLES, SETTINGS, SETTINGS_FOLDERS, SOFTWARE, STATE};
+use super::view::{Entry, FileView, Route, if_present, inside, list_some, matches};
 use super::{Access, HOME, HostFiles, IdMap, Mount, MountKind, SCRATCH, WORK};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::{Policy, View};
 
-/// `workspaces` are the real paths of the folders that hold jobs.
-pub fn view(
-    policy: &Policy,
-    workspaces: &[PathBuf],
-    sockets_are_guarded: bool,
-) -> Result<FileView> {
-    let mut view = FileView::default();
-    workspaces.iter().for_each(|folder| view.distrust(folder.clone()));
-    show_tables(&mut view, policy).cannot(ErrorKind::Setup, "read the host's system folders")?;
+/// Up to this size, a copy of a settings file is quicker than a mount.
+const MAX_COPIED_BYTES: u64 = 32 << 10;
+/// Settings files that are nearly always larger.
+const LARGE_SETTINGS: [&str; 2] = ["ld.so.cache", "mime.types"];
+const OFTEN_BARE: [&str; 4] =
+    ["/usr/lib64", "/usr/local/lib64", "/usr/local/libexec", "/usr/local/sbin"];
+const OWN_HOSTS: &[u8] = b"127.0.0.1 localhost\n::1 localhost\n127.0.0.1 sandbox\n";
 
-    let mut hidden = Vec::new();
-    for path in &policy.hide {
-        let route =
-            if_present(view.route(path)).cannot_at(ErrorKind::InvalidPolicy, "hide", path)?;
-        hidden.extend(route);
-    }
-    hidden.iter().for_each(|route| view.hide(&route.real, route.is_folder));
-    for path in &policy.ro {
-        let route = added_route(&view, path)?;
-        view.show(&route);
-        // Landlock's rule for the job's own `/tmp` also covers what is mounted below it.
-        if !sockets_are_guarded || SCRATCH.iter().any(|own| route.real.starts_with(own)) {
-            hide_sockets(&mut view, &route).cannot_at(ErrorKind::InvalidPolicy, "search", path)?;
-        }
-    }
-    // Again, because `--hide` wins over `--ro` on the same path.
-    view.extend(
-        hidden.into_iter().map(|route| (route.real, Entry::Hidden { folder: route.is_folder })),
-    );
-    workspaces.iter().for_each(|folder| view.hide(folder, true));
-    Ok(view)
-}
-
-fn show_tables(view: &mut FileView, policy: &Policy) -> io::Result<()> {
-    let mut listed: Vec<&str> = Vec::new();
+/// Shows what the tables list. Returns the folders of settings among it.
+pub fn show_tables(view: &mut FileView, policy: &Policy) -> io::Result<Vec<Route>> {
+    let (mut listed, mut settings) = (Vec::<&str>::new(), Vec::new());
     if policy.view == View::System {
-        listed.extend(SOFTWARE.iter().chain(STATE));
-        for route in view.matching(Path::new("/etc"), SETTINGS)? {
-            view.show(&route);
-            if route.real.as_os_str().as_encoded_bytes().starts_with(b"/etc/java-") {
-                let secrets = if_present(view.route_from(route, HIDDEN_IN_JAVA_SETTINGS.as_ref()))?;
-                secrets.inspect(|route| view.hide(&route.real, route.is_folder));
+        listed.extend(STATE.iter().chain(HARDWARE));
+        for (top, names) in SOFTWARE {
+            for route in view.matching(top.as_ref(), names)? {
+                show_software(view, &route)?;
+            }
+        }
+        for top in SETTINGS_FOLDERS {
+            for route in view.matching(top.as_ref(), SETTINGS)? {
+                view.extend(setting(view, &route)?);
+                settings.extend(route.is_folder.then_some(route));
             }
         }
     }
+    let mut hosts = Vec::new();
     if policy.network {
         listed.extend(NETWORK);
+        hosts = if_present(fs::read("/etc/hosts"))?.unwrap_or_default();
+        hosts.push(b'\n');
+    } else {
+        // Older C libraries would ask DNS first.
+        view.extend([("/etc/nsswitch.conf".into(), Entry::Copy(b"hosts: files\n"[..].into()))]);
     }
+    hosts.extend(OWN_HOSTS);
+    view.extend([("/etc/hosts".into(), Entry::Copy(hosts.into()))]);
     for path in listed {
-        if_present(view.route(path.as_ref()))?.inspect(|route| view.show(route));
+        view.find(path)?.inspect(|route| view.show(route));
     }
-    for path in HIDDEN.iter().map(Path::new).filter(|path| path.exists()) {
-        if_present(view.route(path))?.inspect(|route| view.hide(&route.real, route.is_folder));
+    Ok(settings)
+}
+
+/// The entries that hide what [`HIDDEN`] lists in a folder of software.
+pub fn secrets_in(view: &FileView, folder: &Route) -> io::Result<Vec<(PathBuf, Entry)>> {
+    let name = folder.real.file_name().unwrap_or_default().as_bytes();
+    let mut found = Vec::new();
+    for (_, names) in HIDDEN.iter().filter(|(folder, _)| name == folder.as_bytes()) {
+        for route in view.matching(&folder.real, names)? {
+            // A `NAME.d` folder mostly holds only a link to `/etc`, and hiding costs a mount.
+            let is_bare = route.real.extension().is_some_and(|end| end == "d")
+                && only_links(&route.real)?.is_some();
+            found.extend((!is_bare).then(|| hidden(route)));
+        }
     }
+    Ok(found)
+}
+
+/// The names of a folder's entries, if it has at most one and that is a link.
+fn only_links(folder: &Path) -> io::Result<Option<Vec<OsString>>> {
+    let entries = list_some(folder, 2)?;
+    let is_bare = entries.len() < 2 && entries.iter().all(|(_, kind)| kind.is_symlink());
+    Ok(is_bare.then(|| entries.into_iter().map(|(name, _)| name).collect()))
+}
+
+/// Shows a folder of software. One that is all but empty is made anew, which saves a mount.
+fn show_software(view: &mut FileView, route: &Route) -> io::Result<()> {
+    let is_new = !view.has(&route.real);
+    view.show_way(route);
+    if !is_new {
+        return Ok(());
+    }
+    if OFTEN_BARE.iter().any(|folder| route.real == Path::new(folder))
+        && let Some(names) = only_links(&route.real)?
+    {
+        view.extend([(route.real.clone(), Entry::Passage)]);
+        for link in names.into_iter().map(|name| route.real.join(name)) {
+            view.extend([(link.clone(), Entry::Link(fs::read_link(link)?))]);
+        }
+        return Ok(());
+    }
+    view.show(route);
+    view.extend(secrets_in(view, route)?);
     Ok(())
+}
+
+fn hidden(route: Route) -> (PathBuf, Entry) {
+    (route.real, Entry::Hidden { folder: route.is_folder })
+}
+
+/// The entries for a file or folder of [`SETTINGS`], without the secrets in it.
+pub fn setting(view: &FileView, route: &Route) -> io::Result<Vec<(PathBuf, Entry)>> {
+    let name = route.real.file_name().unwrap_or_default();
+    let mut entries = view.missing(route);
+    if route.real.ends_with(R_SITE_VARIABLES) {
+        let text = if_present(fs::read(&route.real))?.unwrap_or_default();
+        let lines = text.split_inclusive(|byte| *byte == b'\n');
+        let kept = lines.filter(|line| line.trim_ascii_start().starts_with(R_LIBRARY_LINES));
+        entries.push((route.real.clone(), Entry::Copy(kept.flatten().copied().collect())));
+    } else if route.is_file
+        && !LARGE_SETTINGS.iter().any(|large| name == *large)
+        && let Some((_, entry @ Entry::Shown)) = entries.last_mut()
+        && let Some(contents) = small_public_file(&route.real)?
+    {
+        *entry = Entry::Copy(contents.into());
+    }
+    for (_, secret) in HIDDEN_IN_SETTINGS.iter().filter(|(it, _)| matches(it, name.as_bytes())) {
+        entries.extend(if_present(view.route_from(route.clone(), secret.as_ref()))?.map(hidden));
+    }
+    Ok(entries)
+}
+
+fn small_public_file(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let Some(mut file) = if_present(File::open(path))? else { return Ok(None) };
+    let found = file.metadata()?;
+    if found.len() > MAX_COPIED_BYTES || found.mode() & 0o004 == 0 {
+        return Ok(None);
+    }
+    let mut contents = vec![0; found.len() as usize];
+    Ok(if_present(file.read_exact(&mut contents))?.map(|()| contents))
+}
+
+/// Applies `hide` and `ro`. Returns the real paths that `ro` adds.
+pub fn apply_policy(view: &mut FileView, policy: &Policy) -> Result<Vec<PathBuf>> {
+    let mut to_hide = Vec::new();
+    for path in &policy.hide {
+        let path = with_home(path, "hide")?;
+        to_hide.extend(view.find(&path).cannot_at(ErrorKind::InvalidPolicy, "hide", &path)?);
+    }
+    to_hide.iter().for_each(|route| view.hide(&route.real, route.is_folder));
+    let mut added = Vec::new();
+    for path in &policy.ro {
+        let route = added_route(view, &with_home(path, "show")?)?;
+        view.show(&route);
+        added.push(route.real);
+    }
+    // Again, because `--hide` wins over `--ro` on the same path.
+    view.extend(to_hide.into_iter().map(hidden));
+    Ok(added)
+}
+
+/// No shell expands `--hide=~/secret`, and by now it has been joined to a folder. A path that does
+/// not exist hides nothing, so one that was meant to be expanded must not pass as such.
+fn with_home(path: &Path, action: &str) -> Result<PathBuf> {
+    let is_unexpanded = |part: &&Path| {
+        let name = part.file_name().unwrap_or_default().as_bytes();
+        matches!(name, [b'~' | b'$', ..]) && !part.exists()
+    };
+    let Some(start) = path.ancestors().filter(is_unexpanded).last() else { return Ok(path.into()) };
+    let typed = path.strip_prefix(start.parent().unwrap_or(start)).unwrap_or(path);
+    Policy::expand_home(typed).map_err(|why| {
+        Error::new(ErrorKind::InvalidPolicy, format!("cannot {action} {typed:?}: {why}"))
+    })
 }
 
 impl HostFiles {
     /// Whether `path` is one of the folders or files of settings and state in the `system` view.
     pub fn is_listed(path: &Path) -> bool {
-        match path.strip_prefix("/etc") {
-            Ok(name) => {
-                let name = name.as_os_str();
-                SETTINGS.iter().any(|pattern| complete(pattern, name) == Some(name))
-            }
-            Err(_) => STATE.iter().any(|listed| path == Path::new(listed)),
-        }
+        let is_setting = |name: &Path| {
+            let fits = |pattern: &&str| matches(pattern, name.as_os_str().as_bytes());
+            let depth = name.iter().count();
+            SETTINGS.iter().filter(|pattern| pattern.split('/').count() == depth).any(fits)
+        };
+        SETTINGS_FOLDERS.iter().any(|top| path.strip_prefix(top).is_ok_and(is_setting))
+            || STATE.iter().chain(HARDWARE).any(|listed| path == Path::new(listed))
     }
 }
 
@@ -107,22 +207,6 @@ fn added_route(view: &FileView, path: &Path) -> Result<Route> {
     Ok(route)
 }
 
-/// A read-only mount does not close sockets or FIFOs, so where Landlock cannot, they are covered.
-fn hide_sockets(view: &mut FileView, route: &Route) -> io::Result<()> {
-    let mut pending = vec![(route.real.clone(), route.real.metadata()?.file_type())];
-    while let Some((path, kind)) = pending.pop() {
-        if kind.is_socket() || kind.is_fifo() {
-            view.hide(&path, false);
-        } else if kind.is_dir() && !view.hides(&path) {
-            for entry in if_present(path.read_dir())?.into_iter().flatten() {
-                let entry = entry?;
-                pending.extend(if_present(entry.file_type())?.map(|kind| (entry.path(), kind)));
-            }
-        }
-    }
-    Ok(())
-}
-
 /// The host's parts of the root, and the steps that leave it read-only.
 pub fn from_host(view: &FileView, ids: &IdMap) -> Vec<Mount> {
     let (uid, gid) = (ids.uid.inside, ids.gid.inside);
@@ -139,6 +223,7 @@ pub fn from_host(view: &FileView, ids: &IdMap) -> Vec<Mount> {
             Entry::Shown => {
                 MountKind::Bind { source: path.into(), access: Access::ReadOnly, optional: false }
             }
+            Entry::Copy(contents) => MountKind::File { mode: 0o644, contents: contents.to_vec() },
             Entry::Link(target) => MountKind::Symlink { target: inside(target).into() },
             Entry::Passage => MountKind::Directory { mode: 0o755 },
             Entry::Hidden { folder: false } => MountKind::Blank,

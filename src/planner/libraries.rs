@@ -18,6 +18,20 @@ const PART_OF_MUSL: [&str; 7] =
 /// Where distributions keep libraries, which need only each other.
 const PACKAGED: [&str; 4] = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"];
 
+/// What the loader may put for `$LIB` and `$PLATFORM`. It depends on its build and on the processor.
+#[cfg(target_arch = "x86_64")]
+const TOKENS: [(&str, &[&str]); 2] = [
+    ("LIB", &["lib/x86_64-linux-gnu", "lib64", "lib"]),
+    ("PLATFORM", &["x86_64", "haswell", "xeon_phi"]),
+];
+#[cfg(not(target_arch = "x86_64"))]
+const TOKENS: [(&str, &[&str]); 2] =
+    [("LIB", &["lib/aarch64-linux-gnu", "lib64", "lib"]), ("PLATFORM", &["aarch64"])];
+
+/// The paths that one entry of a search path may stand for. The loader takes one of them.
+type Choice = Vec<PathBuf>;
+type Hit = (PathBuf, Route, Option<Elf>);
+
 pub enum Search {
     /// The libraries, and the loader's index.
     Found(Vec<Route>),
@@ -31,7 +45,7 @@ struct Loaded {
     elf: Elf,
     path: PathBuf,
     /// The `DT_RPATH` folders of the files that led to this one.
-    inherited: Vec<PathBuf>,
+    inherited: Vec<Choice>,
 }
 
 pub fn search(
@@ -47,7 +61,8 @@ pub fn search(
         if is_musl { format!("/etc/ld-musl-{ARCH}.path") } else { ld_cache::PATH.into() };
     let mut found = Vec::from_iter(if_present(view.route(index_path.as_ref()))?);
     let index = if_present(fs::read(&index_path))?.unwrap_or_default();
-    let defaults = default_folders(is_musl, &index);
+    let defaults: Vec<_> =
+        default_folders(is_musl, &index).into_iter().map(|it| vec![it]).collect();
     let from_environment = folders(library_path, program);
 
     let mut settled = BTreeSet::from([loader]);
@@ -73,20 +88,18 @@ pub fn search(
                 continue;
             }
             let mut hits = Vec::new();
-            if name.as_bytes().contains(&b'/') {
-                hits.extend(first_library(view, folders(name, &path))?);
-            } else {
-                hits.extend(first_library(view, first.iter().map(|folder| folder.join(name)))?);
+            let is_path = name.as_bytes().contains(&b'/');
+            let mut take = |choices: &[Choice], name: Option<&OsString>| {
+                take_first(view, choices, name, &mut hits)
+            };
+            if is_path {
+                take(&folders(name, &path), None)?;
+            } else if !take(&first, Some(name))? {
+                let listed: Choice =
+                    ld_cache::lookup(&index, name).into_iter().map(Into::into).collect();
+                take(&[listed], None)?;
                 if hits.is_empty() {
-                    for listed in ld_cache::lookup(&index, name) {
-                        hits.extend(first_library(view, [listed.into()])?);
-                    }
-                }
-                if hits.is_empty() {
-                    hits.extend(first_library(
-                        view,
-                        defaults.iter().map(|folder| folder.join(name)),
-                    )?);
+                    take_first(view, &defaults, Some(name), &mut hits)?;
                 }
             }
             if hits.is_empty() {
@@ -104,23 +117,35 @@ pub fn search(
     Ok(Search::Found(found))
 }
 
-/// The first of `paths` that the loader would take. One whose needs are in the view is not read.
-fn first_library(
+/// Adds each file that the loader may take, up to one that it surely would. Returns whether there
+/// was such a one.
+fn take_first(
     view: &FileView,
-    paths: impl IntoIterator<Item = PathBuf>,
-) -> io::Result<Option<(PathBuf, Route, Option<Elf>)>> {
-    for path in paths.into_iter().filter(|path| path.is_absolute() && path.is_file()) {
-        let Some(route) = if_present(view.route(&path))? else { continue };
-        let home = PACKAGED.iter().map(Path::new).find(|home| route.real.starts_with(home));
-        if home.is_some_and(|home| view.covers(home)) && view.covers(&route.real) {
-            return Ok(Some((path, route, None)));
+    choices: &[Choice],
+    name: Option<&OsString>,
+    hits: &mut Vec<Hit>,
+) -> io::Result<bool> {
+    for choice in choices {
+        let before = hits.len();
+        for path in choice.iter().filter(|path| path.is_absolute()) {
+            hits.extend(library(view, name.map_or(path.clone(), |name| path.join(name)))?);
         }
-        let file = if_present(File::open(&route.real))?;
-        if let Some(elf) = file.and_then(|file| elf::parse(&object::ReadCache::new(file))) {
-            return Ok(Some((path, route, Some(elf))));
+        if !choice.is_empty() && hits.len() - before == choice.len() {
+            return Ok(true);
         }
     }
-    Ok(None)
+    Ok(false)
+}
+
+/// A library whose needs are in the view is not read.
+fn library(view: &FileView, path: PathBuf) -> io::Result<Option<Hit>> {
+    let Some(route) = view.find(&path)?.filter(|route| route.is_file) else { return Ok(None) };
+    let home = PACKAGED.iter().map(Path::new).find(|home| route.real.starts_with(home));
+    if home.is_some_and(|home| view.covers(home)) && view.covers(&route.real) {
+        return Ok(Some((path, route, None)));
+    }
+    let elf = if_present(File::open(&route.real))?.and_then(elf::read);
+    Ok(elf.map(|elf| (path, route, Some(elf))))
 }
 
 fn default_folders(is_musl: bool, index: &[u8]) -> Vec<PathBuf> {
@@ -141,16 +166,37 @@ fn default_folders(is_musl: bool, index: &[u8]) -> Vec<PathBuf> {
     }
 }
 
-/// Splits a search path of the file `owner`, and expands `$ORIGIN`.
-fn folders(list: &OsStr, owner: &Path) -> Vec<PathBuf> {
+/// Splits a search path of the file `owner`, and expands `$ORIGIN` and the [`TOKENS`].
+fn folders(list: &OsStr, owner: &Path) -> Vec<Choice> {
     let origin = owner.parent().unwrap_or(owner).as_os_str().as_bytes();
     let expand = |folder: &[u8]| {
-        let rest = folder.strip_prefix(b"$ORIGIN").or(folder.strip_prefix(b"${ORIGIN}"));
-        OsStr::from_bytes(&rest.map_or(folder.to_vec(), |rest| [origin, rest].concat())).into()
+        let mut spellings = BTreeSet::from([folder.to_vec()]);
+        for (token, values) in TOKENS {
+            let with_each =
+                |text: Vec<u8>| values.iter().map(move |it| replace(&text, token, it.as_bytes()));
+            spellings = spellings.into_iter().flat_map(with_each).collect();
+        }
+        let path = |text: Vec<u8>| OsStr::from_bytes(&replace(&text, "ORIGIN", origin)).into();
+        spellings.into_iter().map(path).collect()
     };
     list.as_bytes()
         .split(|byte| *byte == b':')
         .filter(|folder| !folder.is_empty())
         .map(expand)
         .collect()
+}
+
+/// Puts `value` for each `$TOKEN` and `${TOKEN}`.
+fn replace(text: &[u8], token: &str, value: &[u8]) -> Vec<u8> {
+    let mut pieces = text.split(|byte| *byte == b'$');
+    let mut replaced = pieces.next().unwrap_or_default().to_vec();
+    for piece in pieces {
+        let is_word_end = |rest: &&[u8]| !matches!(rest, [next, ..] if next.is_ascii_alphanumeric() || *next == b'_');
+        let bare = piece.strip_prefix(token.as_bytes()).filter(is_word_end);
+        match bare.or_else(|| piece.strip_prefix(format!("{{{token}}}").as_bytes())) {
+            Some(rest) => replaced.extend([value, rest].concat()),
+            None => replaced.extend([b"$", piece].concat()),
+        }
+    }
+    replaced
 }

@@ -1,17 +1,19 @@
 //! A tool's own files around its program: never the application or home folder that holds them.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::system_view::SETTINGS;
-use super::view::{FileView, Route, if_present};
+use super::view::{FileView, Route, if_present, list};
 
 /// The parts of an installation. `etc` is not one: only its known [`SETTINGS`] are shown.
 #[rustfmt::skip]
 const INSTALLATION: &[&str] = &[
-    "bin", "lib", "lib64", "libexec", "share", "fonts", "var/cache/fontconfig", "pyvenv.cfg",
+    "bin", "sbin", "lib", "lib64", "libexec", "share", "fonts", "var/cache/fontconfig", "pyvenv.cfg",
     // Java runtimes.
     "conf/security", "conf/logging.properties", "conf/net.properties", "release",
 ];
@@ -27,8 +29,25 @@ const APPLICATION_MARKS: &[&str] = &[
 ];
 
 /// Vendors' bundles: a file beside the program, and what belongs to it from there.
-const BUNDLES: &[(&str, &[&str])] =
-    &[("soffice.bin", &[".", "../share", "../presets"]), ("icudtl.dat", &["."])];
+#[rustfmt::skip]
+const BUNDLES: &[(&str, &[&str])] = &[
+    ("soffice.bin", &[".", "../share", "../presets"]),
+    ("icudtl.dat", &["."]),
+    // TeX Live and TinyTeX.
+    ("../../texmf-dist/web2c", &[
+        ".", "../../texmf-dist", "../../texmf-var", "../../texmf-config", "../../texmf-local",
+        "../../texmf.cnf", "../../texmfcnf.lua", "../../tlpkg",
+    ]),
+];
+
+/// Folders of an installation that hold its settings, state or other installations.
+#[rustfmt::skip]
+const NOT_SOFTWARE: &[&str] = &[
+    "etc", "conf", "config", "ssl", "secrets", "var", "data", "log", "logs", "run", "tmp", "home",
+    "envs", "pkgs", "conda-meta",
+];
+/// A wrapper is a few lines. What follows may be a packed program.
+const WRAPPER_BYTES: u64 = 64 << 10;
 
 const STORE_HASH_BYTES: usize = 32;
 const MAX_SCANNED_BYTES: u64 = 64 << 20;
@@ -49,17 +68,16 @@ pub fn own_files(view: &FileView, path: &Path) -> io::Result<Vec<Route>> {
     {
         return routes(parts.iter().map(|part| folder.join(part)).collect());
     }
-    let Some(prefix) =
-        folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("sbin"))
-    else {
-        return Ok(Vec::new());
-    };
+    let Some(prefix) = prefix_of(folder) else { return Ok(Vec::new()) };
     let mut found = Vec::new();
-    if has_any(prefix, ENVIRONMENT_MARKS)
-        || (prefix.parent() == Some("/opt".as_ref()) && !is_private(prefix))
-    {
+    if is_installation(prefix) {
         found.extend(view.matching(prefix, INSTALLATION)?);
-        found.extend(view.matching(&prefix.join("etc"), SETTINGS)?);
+        // A package that is no library keeps its files in a folder named for its program.
+        for (name, _) in list(prefix)?.into_iter().filter(|(_, kind)| kind.is_dir()) {
+            if view.find(folder.join(&name))?.is_some() {
+                found.extend(software_folder(view, prefix, name.as_ref())?);
+            }
+        }
     } else if !is_private(prefix) && !prefix.ends_with(".local") {
         // `lib` could be an application's source, so only the part named for the tool is shown.
         found.extend(view.matching(prefix, &["share", "libexec"])?);
@@ -78,6 +96,86 @@ pub fn own_files(view: &FileView, path: &Path) -> io::Result<Vec<Route>> {
     // A link such as `share -> ..` must not bring in what is around the tool.
     found.retain(|route| !prefix.starts_with(&route.real));
     Ok(found)
+}
+
+fn prefix_of(folder: &Path) -> Option<&Path> {
+    folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("sbin"))
+}
+
+fn is_installation(prefix: &Path) -> bool {
+    has_any(prefix, ENVIRONMENT_MARKS)
+        || (prefix.parent() == Some("/opt".as_ref()) && !is_private(prefix))
+}
+
+/// Whether `folder` is the `bin` of an environment that was made to hold tools.
+pub fn is_bin_of_environment(folder: &Path) -> bool {
+    prefix_of(folder).is_some_and(|prefix| has_any(prefix, ENVIRONMENT_MARKS))
+}
+
+/// Whether `folder` is the `bin` of an environment that was made in an application's own folder.
+pub fn is_bin_of_mixed_environment(folder: &Path) -> bool {
+    is_bin_of_environment(folder)
+        && prefix_of(folder).is_some_and(|it| has_any(it, APPLICATION_MARKS))
+}
+
+/// As [`is_bin_of_environment`], or of a tool under `/opt`.
+pub fn is_bin_of_installation(folder: &Path) -> bool {
+    prefix_of(folder).is_some_and(is_installation)
+}
+
+fn installation_of(program: &Path) -> Option<&Path> {
+    prefix_of(program.parent()?).filter(|prefix| is_installation(prefix))
+}
+
+/// The known settings of the installation that holds `program`.
+pub fn own_settings(view: &FileView, program: &Path) -> io::Result<Vec<Route>> {
+    let Some(prefix) = installation_of(program) else { return Ok(Vec::new()) };
+    let mut found = view.matching(&prefix.join("etc"), SETTINGS)?;
+    found.retain(|route| !prefix.starts_with(&route.real));
+    Ok(found)
+}
+
+/// The folder `name` of an installation, unless it or the installation is someone's own.
+fn software_folder(view: &FileView, prefix: &Path, name: &Path) -> io::Result<Option<Route>> {
+    let is_state = NOT_SOFTWARE.iter().any(|state| name.starts_with(state));
+    if is_state || name.as_os_str().as_bytes().starts_with(b".") || is_private(prefix) {
+        return Ok(None);
+    }
+    let is_own = |it: &Route| it.is_folder && it.real.starts_with(prefix) && !is_private(&it.real);
+    Ok(view.find(prefix.join(name))?.filter(is_own))
+}
+
+/// The programs that a script names as `../NAME/program` or `PREFIX/NAME/program` in its
+/// installation, and their folders.
+pub fn wrapped(view: &FileView, script: &Path) -> io::Result<Vec<Route>> {
+    let Some(prefix) = installation_of(script) else { return Ok(Vec::new()) };
+    let mut text = Vec::new();
+    fs::File::open(script)?.take(WRAPPER_BYTES).read_to_end(&mut text)?;
+    // The prefix is spelled out, or is whatever a variable or a command gives.
+    let is_prefix = |start: &[u8]| {
+        start.ends_with(prefix.as_os_str().as_bytes())
+            || [&b".."[..], b"}", b")", b"\""].iter().any(|end| start.ends_with(end))
+            || start.iter().rfind(|it| !it.is_ascii_alphanumeric() && **it != b'_') == Some(&b'$')
+    };
+    let mut found = Vec::new();
+    for slash in memchr::memchr_iter(b'/', &text).filter(|slash| is_prefix(&text[..*slash])) {
+        let path = Path::new(path_at(&text[slash + 1..]));
+        let Some(top) = path.iter().next().filter(|top| *top != "/" && *top != "..") else {
+            continue;
+        };
+        let Some(named) = view.find(prefix.join(path))? else { continue };
+        let is_program =
+            named.real.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+        found.extend(software_folder(view, prefix, top.as_ref())?);
+        found.extend((is_program && named.real.starts_with(prefix)).then_some(named));
+    }
+    Ok(found)
+}
+
+/// The path that `text` starts with.
+fn path_at(text: &[u8]) -> &OsStr {
+    let is_end = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"/+-._".contains(byte);
+    OsStr::from_bytes(text.split(is_end).next().unwrap_or_default())
 }
 
 /// The interpreter that a Python venv was made from, for a program in the venv.
@@ -99,12 +197,20 @@ fn has_any(folder: &Path, marks: &[&str]) -> bool {
 }
 
 fn is_private(folder: &Path) -> bool {
+    // What cannot be listed may be anything.
+    list(folder).map_or(true, |entries| {
+        entries.is_empty() || is_private_with(folder, entries.iter().map(|(name, _)| &**name))
+    })
+}
+
+/// Whether a folder with these entries is an application's or a person's.
+pub fn is_private_with<'a>(folder: &Path, mut names: impl Iterator<Item = &'a OsStr>) -> bool {
     let callers = [std::env::home_dir(), std::env::current_dir().ok(), Some(std::env::temp_dir())];
     // `/`, `/srv` and the like belong to no tool, and `share` there is someone's files.
     let is_shared = folder.iter().count() <= 2 && folder != Path::new("/opt");
     is_shared
         || folder.parent() == Some("/home".as_ref())
-        || has_any(folder, APPLICATION_MARKS)
+        || names.any(|name| APPLICATION_MARKS.iter().any(|mark| name == *mark))
         || callers.into_iter().flatten().any(|path| path == folder)
 }
 
@@ -131,12 +237,7 @@ pub fn store_references(item: &Path, program: &Path) -> io::Result<Vec<PathBuf>>
         if is_small { if_present(fs::read(program))?.unwrap_or_default() } else { Vec::new() };
     let mut paths: Vec<PathBuf> =
         memchr::memmem::find_iter(&contents, store.as_os_str().as_bytes())
-            .filter_map(|start| {
-                contents[start..]
-                    .split(|byte| !byte.is_ascii_alphanumeric() && !b"/+-._".contains(byte))
-                    .next()
-            })
-            .map(|path| OsStr::from_bytes(path).into())
+            .map(|start| path_at(&contents[start..]).into())
             .collect();
     paths.retain(|path| store_item(path).is_some() && !path.iter().any(|part| part == ".."));
     paths.extend(paths.clone().iter().filter_map(|path| store_item(path)).map(Into::into));

@@ -1,5 +1,7 @@
 //! Finds a program, and all that it needs beyond the view.
 
+mod children;
+
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
@@ -9,10 +11,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::environment::DEFAULT_PATH;
-use super::libraries::{self, Search};
+use super::libraries::{self, Search as Libraries};
 use super::shebang::{HEAD_BYTES, Shebang};
 use super::view::{Entry, FileView, Route, if_present, inside};
-use super::{WORK, elf, prefix};
+use super::{WORK, elf, host_mounts, prefix};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::View;
 
@@ -27,7 +29,7 @@ pub struct Program {
     pub extra: Vec<(PathBuf, Entry)>,
     /// The program, its interpreters and their loader, as the sandbox sees them.
     pub executables: BTreeSet<PathBuf>,
-    /// Folders to put in front of the tool's `PATH`.
+    /// The tool's `PATH`, before the default folders.
     pub own_folders: Vec<PathBuf>,
 }
 
@@ -71,12 +73,33 @@ fn not_executable(path: &Path, why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::ProgramNotExecutable, format!("cannot execute {path:?}: {why}"))
 }
 
-pub fn resolve(view: &FileView, kind: View, path: &Path, library_path: &OsStr) -> Result<Program> {
+/// Where a program's needs are looked for.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    pub view: &'a FileView,
+    pub kind: View,
+    pub library_path: &'a OsStr,
+    /// The `PATH` that the program would have unsandboxed.
+    pub path: &'a OsStr,
+    /// The caller's executable, which is hidden unless it is to be run.
+    pub service: Option<&'a Path>,
+}
+
+/// `name` is what the user called the program, if that was no path.
+pub fn resolve(search: Search<'_>, path: &Path, name: Option<&OsStr>) -> Result<Program> {
+    let Search { view, kind, .. } = search;
     let program = Program { path: inside(path), ..Program::default() };
-    let mut resolver = Resolver { view, kind, library_path, program, seen: BTreeSet::new() };
+    let mut resolver = Resolver { view, search, program, seen: BTreeSet::new() };
+    let line = resolver.add(path, None)?;
+    let is_in_view = resolver.program.extra.is_empty();
+    if kind == View::System {
+        resolver.add_children(path, line.is_some())?;
+    }
+    if is_in_view {
+        resolver.program.leading_arguments = name.map(|name| vec![name.into()]);
+    }
     // The kernel would look for an interpreter under `/work` in the job's folder.
-    if let Some(line) = resolver.add(path, None)?.filter(|line| line.interpreter.starts_with(WORK))
-    {
+    if let Some(line) = line.filter(|line| line.interpreter.starts_with(WORK)) {
         let interpreter = inside(&line.interpreter);
         let words = [Some(interpreter.clone().into()), line.argument, Some(inside(path).into())];
         resolver.program.leading_arguments = Some(words.into_iter().flatten().collect());
@@ -87,8 +110,7 @@ pub fn resolve(view: &FileView, kind: View, path: &Path, library_path: &OsStr) -
 
 struct Resolver<'a> {
     view: &'a FileView,
-    kind: View,
-    library_path: &'a OsStr,
+    search: Search<'a>,
     program: Program,
     seen: BTreeSet<PathBuf>,
 }
@@ -101,8 +123,11 @@ impl Resolver<'_> {
         }
         let route = self.route(path, interpreter_of)?;
         self.need(&route);
+        if self.view.hides(&route.real) {
+            self.program.extra.push((route.real.clone(), Entry::Shown));
+        }
         self.program.executables.insert(inside(&route.real));
-        if self.kind == View::System {
+        if self.search.kind == View::System {
             self.add_surroundings(&route)?;
         }
         let kind = ErrorKind::ProgramNotExecutable;
@@ -123,6 +148,9 @@ impl Resolver<'_> {
             self.add(&found, Some(path))?;
             self.put_on_path(found.parent().unwrap_or(&found));
         }
+        if self.search.kind == View::System && !self.view.covers(&route.real) {
+            self.add_wrapped(&route.real)?;
+        }
         Ok(Some(line))
     }
 
@@ -136,10 +164,12 @@ impl Resolver<'_> {
             return Err(in_workspace());
         }
         match (self.view.route(path), interpreter_of) {
-            (Ok(route), _) if self.view.hides(&route.real) => {
+            (Ok(route), _)
+                if self.view.hides(&route.real) && self.search.service != Some(&route.real) =>
+            {
                 Err(not_executable(path, "the policy hides it"))
             }
-            (Ok(route), _) if !route.real.is_file() => {
+            (Ok(route), _) if !route.is_file => {
                 Err(not_executable(path, "it is not a regular file"))
             }
             (Err(error), _) if error.raw_os_error() == Some(libc::EXDEV) => Err(in_workspace()),
@@ -163,7 +193,7 @@ impl Resolver<'_> {
     }
 
     fn add_binary(&mut self, real: &Path, file: File) -> Result<()> {
-        let elf = elf::parse(&object::ReadCache::new(file)).ok_or_else(|| {
+        let elf = elf::read(file).ok_or_else(|| {
             not_executable(
                 real,
                 format_args!("it is not a 64-bit {} program", std::env::consts::ARCH),
@@ -173,18 +203,18 @@ impl Resolver<'_> {
         let loader = self.route(loader, Some(real))?;
         self.need(&loader);
         self.program.executables.insert(inside(&loader.real));
-        let search = libraries::search(self.view, real, elf, self.library_path);
+        let search = libraries::search(self.view, real, elf, self.search.library_path);
         match search.cannot_at(ErrorKind::ProgramNotExecutable, "find the libraries of", real)? {
-            Search::Missing { library, wanted_by } => Err(not_executable(
+            Libraries::Missing { library, wanted_by } => Err(not_executable(
                 real,
                 format_args!("the library {library:?}, which {wanted_by:?} needs, is missing"),
             )
             .with_hint("install it, or pass its folder with --env LD_LIBRARY_PATH=FOLDER")),
-            Search::Found(routes) => {
+            Libraries::Found(routes) => {
                 for route in routes.iter().chain([&loader]) {
                     self.need(route);
-                    let item =
-                        prefix::store_item(&route.real).filter(|_| self.kind == View::System);
+                    let item = prefix::store_item(&route.real)
+                        .filter(|_| self.search.kind == View::System);
                     self.program.extra.extend(item.map(|item| (item.into(), Entry::Shown)));
                 }
                 Ok(())
@@ -194,13 +224,16 @@ impl Resolver<'_> {
 
     /// Adds the prefix of the program, and of each link to it: a venv's `python` is such a link.
     fn add_surroundings(&mut self, route: &Route) -> Result<()> {
-        let links = route.via.iter().filter(|(path, _)| path.is_file()).map(|(path, _)| path);
-        for path in
-            links.chain([&route.real]).filter(|path| !self.view.covers(path)).collect::<Vec<_>>()
+        let view = self.view;
+        let paths = route.via.iter().map(|(path, _)| path).chain([&route.real]);
+        let is_program = |path: &&PathBuf| view.route(path).is_ok_and(|found| found.is_file);
+        for path in paths.filter(|path| !view.covers(path) && !view.hides(path)).filter(is_program)
         {
             let (kind, action) = (ErrorKind::ProgramNotExecutable, "read the folders around");
             for part in prefix::own_files(self.view, path).cannot_at(kind, action, path)? {
                 self.need(&part);
+                let secrets = host_mounts::secrets_in(view, &part).cannot_at(kind, action, path)?;
+                self.program.extra.extend(secrets);
                 if path.parent() == Some(&part.real) {
                     self.put_on_path(&part.real);
                 } else if prefix::store_item(&part.real).is_some()
@@ -210,10 +243,27 @@ impl Resolver<'_> {
                     let _ = self.add(&part.real, None);
                 }
             }
+            for part in prefix::own_settings(view, path).cannot_at(kind, action, path)? {
+                let entries = host_mounts::setting(view, &part).cannot_at(kind, action, path)?;
+                self.program.extra.extend(entries);
+            }
             if let Some(base) = prefix::venv_base(self.view, path).cannot_at(kind, action, path)?
                 && base.is_file()
             {
                 self.add(&base, Some(path))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what a wrapper script starts in other folders of its installation.
+    fn add_wrapped(&mut self, script: &Path) -> Result<()> {
+        let kind = ErrorKind::ProgramNotExecutable;
+        for part in prefix::wrapped(self.view, script).cannot_at(kind, "read", script)? {
+            match part.is_folder {
+                true => self.need(&part),
+                // What a wrapper names may be no program at all. If it is one, it needs its own.
+                false => drop(self.add(&part.real, None)),
             }
         }
         Ok(())

@@ -41,11 +41,54 @@ impl Shebang {
             return None;
         }
         let argument = self.argument.as_ref()?.as_bytes();
-        let Some(words) = argument.strip_prefix(b"-S") else {
+        let Some(mut text) = split_string(argument) else {
             return Some(OsStr::from_bytes(argument));
         };
-        let is_program = |word: &&[u8]| !matches!(word, [] | [b'-', ..]) && !word.contains(&b'=');
-        words.split(is_blank).find(is_program).map(OsStr::from_bytes)
+        let mut words = std::iter::from_fn(|| next_word(&mut text));
+        while let Some(word) = words.next() {
+            match word {
+                // These take the next word as their value.
+                b"--unset" | b"--chdir" | b"--argv0" => drop(words.next()),
+                [] | [b'-', b'-', ..] => {}
+                [b'-', letters @ ..] => {
+                    let valued = letters.iter().position(|letter| b"uCa".contains(letter));
+                    if valued.is_some_and(|at| at + 1 == letters.len()) {
+                        words.next();
+                    }
+                }
+                _ if word.contains(&b'=') => {}
+                _ => return Some(OsStr::from_bytes(word)),
+            }
+        }
+        None
+    }
+}
+
+/// The text that `env` is asked to split: after `-S`, `-iS` and the like, or `--split-string=`.
+fn split_string(argument: &[u8]) -> Option<&[u8]> {
+    argument.strip_prefix(b"--split-string=").or_else(|| {
+        let letters = argument.strip_prefix(b"-")?;
+        letters[letters.iter().position(|letter| !b"iv".contains(letter))?..].strip_prefix(b"S")
+    })
+}
+
+/// Takes a word from `text`. A blank inside quotes ends none, and quotes around one are dropped.
+fn next_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (rest, mut quote) = (trim(text), None);
+    let mut is_end = |byte: &u8| {
+        match (quote, byte) {
+            (None, b'"' | b'\'') => quote = Some(*byte),
+            (Some(open), _) if open == *byte => quote = None,
+            _ => {}
+        }
+        quote.is_none() && is_blank(byte)
+    };
+    let word;
+    (word, *text) = rest.split_at(rest.iter().position(&mut is_end).unwrap_or(rest.len()));
+    match word {
+        [] => None,
+        [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] => Some(inner),
+        _ => Some(word),
     }
 }
 
@@ -58,7 +101,14 @@ mod tests {
         let line = Shebang::parse(b"#! /bin/sh \t-e -u \nrest").unwrap();
         assert_eq!(line, Shebang { interpreter: "/bin/sh".into(), argument: Some("-e -u".into()) });
         assert_eq!(Shebang::parse(b"#!  \n"), None);
-        for text in ["#!/usr/bin/env node\n", "#!/usr/bin/env -S A=1 node --flag"] {
+        for argument in [
+            "node\n",
+            "-S A=1 node --flag",
+            "-S -u A -uB --unset C --unset=D -C /tmp -iu E -- node",
+            "-vS A='b c' \"node\" x",
+            "--split-string=-u A node",
+        ] {
+            let text = format!("#!/usr/bin/env {argument}");
             assert_eq!(Shebang::parse(text.as_bytes()).unwrap().env_program().unwrap(), "node");
         }
     }

@@ -1,22 +1,26 @@
 //! Which of the host's paths the tool sees.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
+mod route;
 
-use rustix::io::Errno;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use route::{Route, if_present, list, list_some, matches};
 
 use super::WORK;
 
-const MAX_LINKS: usize = 40;
 /// The host's own `/work` cannot keep its name inside, so it appears under this folder.
 const RELOCATED: &str = "/host";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Entry {
     Shown,
+    /// A file with these contents, which costs less than a mount and which any user can read.
+    Copy(Arc<[u8]>),
     Hidden {
         folder: bool,
     },
@@ -31,15 +35,7 @@ pub struct FileView {
     entries: BTreeMap<OsString, Entry>,
     /// Folders that tools can write. Nothing in them may decide what is mounted.
     untrusted: Vec<PathBuf>,
-}
-
-/// How a path leads to a file.
-#[derive(Debug, Clone)]
-pub struct Route {
-    pub real: PathBuf,
-    pub is_folder: bool,
-    /// The links and passages on the way.
-    pub via: Vec<(PathBuf, Entry)>,
+    nodes: route::Nodes,
 }
 
 /// Where a path of the host appears in the sandbox.
@@ -73,62 +69,24 @@ impl FileView {
         self.untrusted.push(folder);
     }
 
-    /// Follows an absolute path as the kernel would. `EXDEV` means that it enters a workspace.
-    pub fn route(&self, path: &Path) -> io::Result<Route> {
-        let start = Route { real: "/".into(), is_folder: true, via: Vec::new() };
-        self.route_from(start, path)
-    }
-
-    /// As [`route`](Self::route), for a path relative to one that was followed already.
-    pub fn route_from(&self, mut route: Route, path: &Path) -> io::Result<Route> {
-        self.follow(&mut route, path, &mut 0).map(|()| route)
-    }
-
-    fn follow(&self, route: &mut Route, path: &Path, links: &mut usize) -> io::Result<()> {
-        for component in path.components() {
-            match component {
-                Component::RootDir => route.real = "/".into(),
-                Component::CurDir | Component::Prefix(_) => {}
-                Component::ParentDir if !route.is_folder => return Err(Errno::NOTDIR.into()),
-                Component::ParentDir => {
-                    route.via.push((route.real.clone(), Entry::Passage));
-                    route.real.pop();
-                }
-                Component::Normal(name) => {
-                    route.real.push(name);
-                    if self
-                        .untrusted
-                        .iter()
-                        .any(|folder| folder.as_os_str() == route.real.as_os_str())
-                    {
-                        return Err(Errno::XDEV.into());
-                    }
-                    let kind = fs::symlink_metadata(&route.real)?.file_type();
-                    route.is_folder = kind.is_dir() || kind.is_symlink();
-                    if kind.is_symlink() {
-                        *links += 1;
-                        if *links > MAX_LINKS {
-                            return Err(Errno::LOOP.into());
-                        }
-                        let target = fs::read_link(&route.real)?;
-                        route.via.push((route.real.clone(), Entry::Link(target.clone())));
-                        route.real.pop();
-                        self.follow(route, &target, links)?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
     fn nearest<'a>(&self, mut paths: impl Iterator<Item = &'a Path>) -> Option<&Entry> {
-        let decides = |entry: &&Entry| matches!(entry, Entry::Shown | Entry::Hidden { .. });
+        let decides = |entry: &&Entry| !matches!(entry, Entry::Link(_) | Entry::Passage);
         paths.find_map(|path| self.entries.get(path.as_os_str()).filter(decides))
     }
 
     /// Whether a real path is in the view.
     pub fn covers(&self, real: &Path) -> bool {
-        self.nearest(real.ancestors()) == Some(&Entry::Shown)
+        matches!(self.nearest(real.ancestors()), Some(Entry::Shown | Entry::Copy(_)))
+    }
+
+    /// Whether a real path is hidden, by name or with a folder above it.
+    pub fn conceals(&self, real: &Path) -> bool {
+        matches!(self.nearest(real.ancestors()), Some(Entry::Hidden { .. }))
+    }
+
+    /// Whether a path is in the view as it is spelled, as far as that is known without the host.
+    pub fn has(&self, path: &Path) -> bool {
+        self.covers(path) || self.entries.contains_key(path.as_os_str()) && !self.hides(path)
     }
 
     /// Whether this very path was hidden by name.
@@ -172,6 +130,12 @@ impl FileView {
         self.extend(self.missing(route));
     }
 
+    /// Adds the links on the way of `route`, and not what it leads to.
+    pub fn show_way(&mut self, route: &Route) {
+        let way = self.missing(route).into_iter();
+        self.extend(way.filter(|(_, entry)| *entry != Entry::Shown));
+    }
+
     /// Hides a real path and all that was shown below it.
     pub fn hide(&mut self, real: &Path, folder: bool) {
         if self.leads_through(real) {
@@ -186,42 +150,5 @@ impl FileView {
             let under_shown = self.nearest(path.ancestors().skip(1)) == Some(&Entry::Shown);
             under_shown == matches!(entry, Entry::Hidden { .. })
         })
-    }
-
-    /// Routes to those of `names` that exist in `folder`, which is read once. A name may end in
-    /// `*`, or go on into a subfolder.
-    pub fn matching(&self, folder: &Path, names: &[&str]) -> io::Result<Vec<Route>> {
-        let Some(base) = if_present(self.route(folder))? else { return Ok(Vec::new()) };
-        let Some(entries) = if_present(fs::read_dir(&base.real))? else { return Ok(Vec::new()) };
-        let mut routes = Vec::new();
-        for entry in entries {
-            let found = entry?.file_name();
-            for name in names.iter().filter_map(|pattern| complete(pattern, &found)) {
-                routes.extend(if_present(self.route_from(base.clone(), Path::new(name)))?);
-            }
-        }
-        Ok(routes)
-    }
-}
-
-/// The name that `pattern` gives to the folder entry `found`, if it matches.
-pub fn complete<'a>(pattern: &'a str, found: &'a OsStr) -> Option<&'a OsStr> {
-    match (pattern.strip_suffix('*'), pattern.as_bytes().strip_prefix(found.as_bytes())) {
-        (Some(start), _) => found.as_bytes().starts_with(start.as_bytes()).then_some(found),
-        (None, Some([] | [b'/', ..])) => Some(pattern.as_ref()),
-        _ => None,
-    }
-}
-
-/// Treats a path that is missing, closed to the caller or in a workspace as absent. Any other error
-/// stays one, because a view with a hole in it gives wrong output.
-pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    use libc::{EACCES, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, EXDEV};
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(error) => match error.raw_os_error() {
-            Some(ENOENT | ENOTDIR | EACCES | ELOOP | EXDEV | ENAMETOOLONG) | None => Ok(None),
-            Some(_) => Err(error),
-        },
     }
 }

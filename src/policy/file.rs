@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::value::MapDeserializer;
@@ -42,6 +42,17 @@ impl Policy {
             .map_err(|problem| Error::new(ErrorKind::InvalidPolicy, format!("policy, {problem}")))
     }
 
+    /// Puts the caller's home folder for a leading `~`. Other shell syntax there is refused, as
+    /// such a path would name nothing.
+    pub(crate) fn expand_home(path: &Path) -> Result<PathBuf, &'static str> {
+        let home = || std::env::home_dir().filter(|home| home.is_absolute());
+        match (path.strip_prefix("~"), path.as_os_str().as_encoded_bytes()) {
+            (Ok(rest), _) => Ok(home().ok_or("the caller has no home folder")?.join(rest)),
+            (_, [b'~' | b'$', ..]) => Err("only ~/ is expanded; write the full path"),
+            _ => Ok(path.into()),
+        }
+    }
+
     /// Fails if `key` is not a policy key, and names the nearest one that is.
     #[doc(hidden)]
     pub fn check_key(key: &str) -> Result<(), String> {
@@ -68,7 +79,15 @@ fn parse(text: &str) -> Result<Policy, String> {
     for key in table.get_ref().keys() {
         Policy::check_key(key.get_ref()).map_err(|problem| at(Some(key.span()), &problem))?;
     }
-    Policy::deserialize(Deserializer::from(table)).map_err(located)
+    let mut policy = Policy::deserialize(Deserializer::from(table)).map_err(located)?;
+    let single = [&mut policy.workspace, &mut policy.home_template, &mut policy.cgroup];
+    for path in single.into_iter().flatten().chain(&mut policy.ro).chain(&mut policy.hide) {
+        *path = Policy::expand_home(path).map_err(|why| {
+            let start = text.find(&*path.to_string_lossy());
+            at(start.map(|start| start..start), &format!("{path:?}: {why}"))
+        })?;
+    }
+    Ok(policy)
 }
 
 /// The keys that serde accepts, which it lists when it meets an unknown one.

@@ -10,11 +10,12 @@ fn only_the_view_is_visible() {
     let scratch = Scratch::new();
     let secret = scratch.write("app/secret", "s");
     let script = format!(
-        "for p in {} /etc/shadow /home /root /run /sys /usr/src; do test -e $p && echo $p; done; true",
+        "for p in {} /etc/shadow /home /root /run /sys/kernel /usr/src; do test -e $p && echo $p; done; true",
         secret.display()
     );
     assert!(scratch.host_sh(&script).ok().contains("secret"));
-    assert_eq!(scratch.sh(BARE, &script).ok(), "");
+    let mut command = scratch.pdfx("run", BARE);
+    assert_eq!(command.args(["--", "sh", "-c", &script]).env_clear().ran().ok(), "");
     assert_eq!(
         scratch.sh(BARE, "cd /dev; echo *").ok(),
         "fd full null random shm stderr stdin stdout urandom zero\n"

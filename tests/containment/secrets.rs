@@ -11,7 +11,7 @@ use crate::support::*;
 fn environment_holds_only_the_allow_list() {
     let scratch = Scratch::new();
     let printed = scratch
-        .host_sh("SECRET=s PASSED=p $PDFX run -e PASSED -e SET=a=b -e UNSET_HERE -- env")
+        .host_sh("env -i SECRET=s LC_SECRET=s PASSED=p $PDFX run -e PASSED -e SET=a=b -e UNSET_HERE -- env")
         .ok();
     let expected = "HOME=/tmp/home\nLANG=C.UTF-8\nPASSED=p\nPATH=/usr/local/bin:/usr/bin:/bin\nPWD=/work\nSET=a=b\nTMPDIR=/tmp\n";
     assert_eq!(printed, expected);
@@ -276,4 +276,105 @@ fn socket_file_under_a_read_only_path_cannot_be_connected_to() {
             assert_ne!(scratch.probe(options, &attempt).ok(), "ok\n");
         }
     }
+}
+
+#[test]
+fn socket_file_beside_the_program_cannot_be_connected_to() {
+    let scratch = Scratch::under("/var/tmp");
+    scratch.folder("env/conda-meta");
+    let tool = scratch.folder("env/bin").join("tool");
+    scratch.command("cp").arg(probe()).arg(&tool).ran().ok();
+    let path = scratch.folder("env/share/deep").join("socket");
+    let _listener = UnixListener::bind(&path).unwrap();
+    chmod(&path, 0o777);
+    let attempt = [tool.to_str().unwrap(), "connect", path.to_str().unwrap()];
+    assert_eq!(scratch.command(&tool).args(&attempt[1..]).ran().ok(), "ok\n");
+    for options in ["", "--landlock off"] {
+        let printed = scratch.run(options, &attempt).ok();
+        assert!(["EACCES\n", "ECONNREFUSED\n", "EROFS\n"].contains(&&*printed), "{printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs util-linux, mount and python3"]
+fn socket_file_in_the_system_view_cannot_be_connected_to() {
+    let scratch = Scratch::new();
+    let serve = "import os, socket, sys
+server = socket.socket(socket.AF_UNIX)
+os.umask(0)
+server.bind('/usr/local/share/a socket')
+server.listen(8)
+os.set_inheritable(server.fileno(), True)
+os.execvp(sys.argv[1], sys.argv[1:])";
+    scratch.write("serve.py", serve);
+    let ran = scratch.host_sh_with_mounts(&format!(
+        r#"cp "$PDFX" pdfx; cp {} probe; mount -t tmpfs none /usr/local/share
+        /usr/bin/python3 serve.py sh -c 'for way in "" "./pdfx run --" "./pdfx run --landlock off --"; do
+            $way ./probe connect "/usr/local/share/a socket"
+        done'"#,
+        probe()
+    ));
+    let printed = ran.ok();
+    assert_eq!(Vec::from_iter(printed.lines().map(|line| line == "ok")), [true, false, false]);
+}
+
+#[test]
+#[ignore = "needs util-linux and mount"]
+fn services_own_executable_is_hidden_unless_it_is_the_program() {
+    let ran = Scratch::new().host_sh_with_mounts(
+        r#"cp "$PDFX" pdfx; mount -t tmpfs none /usr/local/lib; service=/usr/local/lib/service
+        cp pdfx $service; mkdir -p env/conda-meta env/bin; cp pdfx /bin/sh env/bin
+        is_seen='if test -s "$0"; then echo seen; else echo hidden; fi'
+        ./pdfx run -- sh -c "$is_seen" $service
+        $service run -- sh -c "$is_seen" $service
+        ./pdfx run -- env/bin/sh -c "$is_seen" $PWD/env/bin/pdfx
+        env/bin/pdfx run -- env/bin/sh -c "$is_seen" $PWD/env/bin/pdfx
+        $service run -- $service --version > /dev/null
+        $service check > /dev/null"#,
+    );
+    assert_eq!(ran.ok(), "seen\nhidden\nseen\nhidden\n");
+}
+
+#[test]
+#[ignore = "needs util-linux and mount"]
+fn variables_of_services_and_of_r_are_not_in_the_view() {
+    let scratch = Scratch::new();
+    let files = [
+        "usr/local/lib/systemd/system/app.service",
+        "usr/local/lib/environment.d/app.conf",
+        "usr/local/lib/R/etc/Renviron.site",
+        "usr/local/etc/R/Rprofile.site",
+        "usr/local/etc/R/Renviron.site",
+    ];
+    for file in files {
+        scratch.write(file, "TOKEN=canary\nR_LIBS_SITE=/usr/lib/R\n");
+    }
+    let search =
+        format!("sh -c 'cat /{} 2>&-; ls -A /usr/lib/systemd 2>&-; true'", files.join(" /"));
+    let run = |way: &str| {
+        let script =
+            format!("cp \"$PDFX\" pdfx; mount --bind usr/local /usr/local; {way} {search}");
+        scratch.host_sh_with_mounts(&script).ok()
+    };
+    assert_eq!(run("").matches("canary").count(), files.len());
+    assert_eq!(run("./pdfx run --"), "R_LIBS_SITE=/usr/lib/R\n");
+}
+
+#[test]
+#[ignore = "needs python3, and the examples built: cargo build --examples"]
+fn interpreter_that_loads_the_library_stays_usable_for_children() {
+    let scratch = Scratch::new();
+    // The plug-in runs `true`, which here starts the interpreter that loaded it.
+    scratch
+        .host_sh(
+            "mkdir own; printf '#!/bin/sh\\n/usr/bin/python3 -c 1' > own/true; chmod 755 own/true",
+        )
+        .ok();
+    let plugin = std::path::Path::new(PDFX_EXEC).with_file_name("examples/libplugin.so");
+    let mut python = scratch.command("/usr/bin/python3");
+    python
+        .args(["-c", "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).run_true())"])
+        .arg(plugin);
+    python.env("PATH", scratch.join("own")).env("PLUGIN_HELPER", PDFX_EXEC);
+    assert_eq!(python.ran().ok(), "0\n");
 }

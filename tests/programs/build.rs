@@ -1,6 +1,7 @@
 //! Makes small programs, and hosts with other layouts.
 
 use std::path::Path;
+use std::process::Command;
 
 use crate::support::{PDFX_EXEC, Ran, RunToEnd, Scratch, chmod, is_root};
 
@@ -24,6 +25,9 @@ pub trait Build {
     fn link(&self, name: &str, target: &str) -> String;
     /// Asserts which files an [`OPENS`] program can open. It first makes those that are missing.
     fn assert_sees(&self, options: &str, program: &str, seen: &[&str], unseen: &[&str]);
+    /// `pdfx-exec SUBCOMMAND OPTIONS --` for a caller that has only `variables`, and `me` as its
+    /// home. An `@` in them stands for the scratch folder.
+    fn as_caller(&self, subcommand: &str, options: &str, variables: &[&str]) -> Command;
     /// Runs a script in mount and network namespaces of its own, where `$PDFX` is `pdfx-exec`.
     fn on_own_host(&self, script: &str) -> Ran;
 }
@@ -63,6 +67,18 @@ impl Build for Scratch {
         }
         let opened = self.pdfx("run", options).args(["--", program]).args(&paths).ran().ok();
         assert_eq!(Vec::from_iter(opened.lines()), paths[..seen.len()]);
+    }
+
+    fn as_caller(&self, subcommand: &str, options: &str, variables: &[&str]) -> Command {
+        let here = |text: &str| text.replace('@', self.path().to_str().unwrap());
+        let mut command = self.pdfx(subcommand, &here(options));
+        command.arg("--").env_clear();
+        for variable in ["TMPDIR=@/tmp", "HOME=@/me", "PATH=/usr/bin:/bin"].iter().chain(variables)
+        {
+            let (name, value) = variable.split_once('=').unwrap();
+            command.env(name, here(value));
+        }
+        command
     }
 
     fn on_own_host(&self, script: &str) -> Ran {

@@ -46,6 +46,37 @@ fn advice_keeps_what_was_granted_and_then_runs_dry() {
 }
 
 #[test]
+fn dropped_variables_are_named_without_their_values() {
+    let scratch = Scratch::new();
+    let source = "#include <stdlib.h>\nint main(void) { return !getenv(\"OWN_MODE\"); }";
+    let tool = scratch.cc("tool", source, "");
+    let variables =
+        ["OWN_MODE=canary", "PYTHONPATH=canary", "NODE_AUTH=canary", "UNRELATED=canary", "TZ=UTC"];
+    let explain = |options| scratch.as_caller("explain", options, &variables).arg(&tool).ran();
+    let report = explain("").fails(1, "\"NODE_AUTH\"  # private").stderr;
+    assert!(report.contains("\"OWN_MODE\"\n") && report.contains("\"PYTHONPATH\"\n"), "{report}");
+    assert!(["canary", "UNRELATED", "TZ"].iter().all(|it| !report.contains(it)), "{report}");
+    let report = explain("--view minimal -e OWN_MODE").fails(0, "\"TZ\"").stderr;
+    assert!(!report.contains("OWN_MODE") && !report.contains("canary"), "{report}");
+}
+
+#[test]
+fn what_only_the_callers_home_has_is_named() {
+    let scratch = Scratch::new();
+    let tool = scratch.cc("tool", OPENS, "");
+    let (settings, _) =
+        (scratch.write("xdg/tool/settings", ""), scratch.write("me/.fonts/a.ttf", ""));
+    let asked = [".config", ".config/tool/settings", ".fonts/a.ttf", ".absent"];
+    let mut command = scratch.as_caller("explain", "", &["XDG_CONFIG_HOME=@/xdg"]);
+    let ran = command.arg(tool).args(asked.map(|path| format!("/tmp/home/{path}"))).ran();
+    let listed = ran.stderr.split_once("home-template):\n").unwrap().1;
+    assert_eq!(
+        listed.lines().take_while(|it| it.starts_with("#  ")).collect::<Vec<_>>(),
+        [format!("#   {settings:?}")]
+    );
+}
+
+#[test]
 fn denied_syscalls_stay_denied_and_are_marked() {
     let scratch = Scratch::new();
     let source = "#define _GNU_SOURCE\n#include <sys/mman.h>\nint main(void) { return memfd_create(\"a\", 0) < 0 ? 7 : 0; }";

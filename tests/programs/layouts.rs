@@ -56,7 +56,11 @@ fn scripts_bring_their_interpreters() {
 fn env_finds_an_interpreter_on_the_callers_path() {
     let scratch = Scratch::new();
     scratch.cc("own/lang", HELLO, "");
-    for line in ["#!/usr/bin/env lang\n", "#!/usr/bin/env -S A=1 lang --flag\n"] {
+    for line in [
+        "#!/usr/bin/env lang\n",
+        "#!/usr/bin/env -S -u NAME lang\n",
+        "#!/usr/bin/env -S A=1 lang --flag\n",
+    ] {
         let script = scratch.script("script", line);
         for view in VIEWS {
             let mut command = scratch.pdfx("run", view);
@@ -108,6 +112,26 @@ fn missing_library_is_named_and_a_library_path_finds_it() {
         scratch.run(view, &[&tool]).fails(126, "the library \"libanswer.so\"");
         let options = format!("{view} -e LD_LIBRARY_PATH={}", scratch.at("libs"));
         assert_eq!(scratch.run(&options, &[&tool]).ok(), "42\n");
+    }
+}
+
+#[test]
+fn library_path_with_lib_or_platform_is_expanded() {
+    let scratch = Scratch::new();
+    let library = scratch.cc("libanswer.so", ANSWER, SHARED);
+    let arch = std::env::consts::ARCH;
+    for folder in [&format!("lib/{arch}-linux-gnu"), "lib64", "lib", arch, "haswell"] {
+        std::fs::copy(&library, scratch.folder(format!("vendor/{folder}")).join("libanswer.so"))
+            .unwrap();
+    }
+    let plain = scratch.cc("plain", CALLS_ANSWER, "-L. -lanswer");
+    for token in ["$LIB", "${PLATFORM}"] {
+        let flags = format!("-L. -lanswer -Wl,-rpath,'$ORIGIN/vendor/{token}'");
+        let tool = scratch.cc("tool", CALLS_ANSWER, &flags);
+        assert_eq!(scratch.command(&tool).ran().ok(), "42\n");
+        prints_in_both_views(&scratch, &tool, "42\n");
+        let options = format!("-e LD_LIBRARY_PATH={}/{token}", scratch.at("vendor"));
+        assert_eq!(scratch.run(&options, &[&plain]).ok(), "42\n");
     }
 }
 

@@ -4,10 +4,13 @@
 mod support;
 
 mod build;
+mod callers_data;
+mod children;
 mod explain;
 mod layouts;
 mod network;
 mod policy_files;
 mod prefixes;
+mod system;
 mod views;
 mod workspace;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use pdfx_sandbox::Policy;
 
 use crate::build::Build;
-use crate::support::Scratch;
+use crate::support::{RunToEnd, Scratch};
 
 const MANUAL: &str = include_str!("../../docs/policy.md");
 
@@ -95,4 +95,20 @@ fn policy_survives_serde() {
         let json = serde_json::to_string(&policy).unwrap();
         assert_eq!(serde_json::from_str::<Policy>(&json).unwrap(), policy);
     }
+}
+
+#[test]
+fn tilde_is_the_callers_home_and_other_shell_syntax_is_refused() {
+    let scratch = Scratch::new();
+    let secret = scratch.write("me/secret", "secret\n");
+    let cat = |options| scratch.as_caller("run", options, &[]).arg("cat").arg(&secret).ran();
+    scratch.write("shown.toml", "ro = ['~']");
+    assert_eq!(cat("--policy shown.toml").ok(), "secret\n");
+    scratch.write("hidden.toml", "ro = ['~']\nhide = ['~/secret']");
+    for options in ["--policy hidden.toml", "--ro=~ --hide=~/secret"] {
+        assert_eq!(cat(options).ok(), "");
+    }
+    scratch.write("other.toml", "\nhide = ['~me/secret']");
+    cat("--policy other.toml").fails(125, "line 2: \"~me/secret\": only ~/ is expanded");
+    cat("--hide=$HOME/secret").fails(125, "only ~/ is expanded");
 }

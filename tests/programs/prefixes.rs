@@ -25,6 +25,20 @@ fn tool_finds_the_other_programs_of_its_environment() {
 }
 
 #[test]
+fn conda_wrapper_runs_a_program_in_a_folder_beside_bin() {
+    let scratch = Scratch::new();
+    scratch.folder("env/conda-meta");
+    scratch.cc("env/suite/program/real", OPENS, "");
+    let unseen = ["env/etc/token", "env/notes/secret"];
+    for start in ["$(dirname \"$0\")/..", "${0%/bin/*}", &scratch.at("env")] {
+        let text =
+            format!("#!/bin/sh\n: {start}/etc/token\nexec \"{start}/suite/program/real\" \"$@\"");
+        let wrapper = scratch.script("env/bin/tool", &text);
+        scratch.assert_sees("", &wrapper, &["env/suite/data"], &unseen);
+    }
+}
+
+#[test]
 fn venv_brings_its_base_interpreter_and_not_its_application() {
     let scratch = Scratch::new();
     let base = scratch.cc("versions/3.12/bin/python3.12", OPENS, "");

@@ -6,10 +6,11 @@ use crate::support::{RunToEnd, Scratch};
 #[test]
 fn system_view_has_no_home_and_no_host_state() {
     let scratch = Scratch::new();
-    let paths = "/root /home /srv /opt /run /sys /var/log /var/www /usr/src /usr/local/etc \
+    let paths = "/root /home /srv /opt /run /sys/kernel /sys/class /var/log /var/www /usr/src \
                  /etc/shadow /etc/hostname /etc/machine-id /etc/ssl/private /etc/resolv.conf /usr/share";
     let script = format!("for path in {paths}; do if [ -e $path ]; then echo $path; fi; done");
-    assert_eq!(scratch.sh("", &script).ok(), "/usr/share\n");
+    let mut command = scratch.pdfx("run", "-- sh -c");
+    assert_eq!(command.arg(script).env_clear().ran().ok(), "/usr/share\n");
 }
 
 #[test]

@@ -7,3 +7,4 @@ mod desk;
 mod explain;
 mod heavy;
 mod recipes;
+mod setups;

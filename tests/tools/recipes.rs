@@ -1,6 +1,10 @@
 //! Each recipe of the manual, and tools that the view was not written for, under default options.
 
-use crate::desk::{MANUAL, recipe, same_both_ways};
+use crate::desk::{Desk, MANUAL, recipe, same_both_ways};
+use crate::setups::own_font;
+
+const PASSWORD: &str = "A PDF's password";
+const TENANT_FONTS: &str = "A tenant's own fonts";
 
 /// Each line is a test: its heading in the manual, an output, and a piece that the output holds.
 macro_rules! recipes {
@@ -42,7 +46,7 @@ recipes! {
 fn every_recipe_has_a_test() {
     let section = MANUAL.split("\n## ").find(|section| section.starts_with("Recipes")).unwrap();
     let headings: Vec<_> = section.lines().filter_map(|line| line.strip_prefix("### ")).collect();
-    assert_eq!(headings, TESTED);
+    assert_eq!(headings, [TESTED, &[PASSWORD, TENANT_FONTS]].concat());
 }
 
 #[test]
@@ -60,4 +64,32 @@ fn tools_without_a_recipe_are_the_same() {
         pdfx-exec run -- date -d @0 > date.txt
         echo b a | pdfx-exec run -- awk '{ print $2, $1 }' > awk.txt"#,
     );
+}
+
+#[test]
+#[ignore = "needs qpdf and poppler-utils"]
+fn password_on_stdin_opens_a_locked_pdf() {
+    let script = format!(
+        "PASSWORD='open sesame'; qpdf --encrypt \"$PASSWORD\" owner 256 -- {:?} locked.pdf\n{}",
+        crate::support::fixture("mixed.pdf"),
+        recipe(PASSWORD)
+    );
+    let desk = Desk::sandboxed(&script);
+    desk.sh(&script).ok();
+    assert!(desk.text("locked.txt").contains("請求書"));
+}
+
+#[test]
+#[ignore = "needs poppler-utils, fontconfig and fonts-liberation"]
+fn tenants_fonts_reach_only_the_jobs_that_are_given_them() {
+    let script = recipe(TENANT_FONTS);
+    let ask = "fc-match 'Zyberation Mono' family";
+    let desk = Desk::sandboxed(script);
+    desk.sh(&format!("{}\n{script}", own_font("tenant/fonts"))).ok();
+    assert!(desk.join("page-1.png").is_file());
+    let given = script.split(" -o ").next().unwrap();
+    for options in [given, "pdfx-exec run --ro tenant/fonts -e XDG_DATA_HOME=$PWD/tenant"] {
+        assert_eq!(desk.sh(&format!("{options} -- {ask}")).ok(), "Zyberation Mono\n");
+    }
+    assert_ne!(desk.sh(&format!("pdfx-exec run -- {ask}")).ok(), "Zyberation Mono\n");
 }

@@ -8,6 +8,7 @@ mod chart;
 mod contenders;
 mod launch;
 mod measure;
+mod server;
 mod wide;
 
 use std::fs;
@@ -23,6 +24,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("drift", launch::drift),
     ("heavy-caller", launch::heavy_caller),
     ("bwrap", launch::bwrap_front_end),
+    ("server", server::latency),
+    ("server-data", server::data),
     ("tools", wide::tools),
     ("data", wide::data),
     ("scale", wide::scale),

@@ -15,6 +15,8 @@ const MAX_READ_BYTES: u64 = 256 << 20;
 impl Job {
     /// Stores `bytes` under `name`, and returns the absolute path that the tool sees. Pass that
     /// path to the tool: unlike a name such as `-v`, it cannot be taken for an option.
+    ///
+    /// All of a job's inputs together may be as large as [`max_input`](crate::SandboxBuilder::max_input).
     pub fn add_input(
         &mut self,
         name: impl AsRef<Path>,
@@ -33,7 +35,8 @@ impl Job {
     }
 
     /// As [`add_input`](Self::add_input), copying the file or folder at `source`. Links inside a
-    /// folder are copied as links, and never followed.
+    /// folder are copied as links, and never followed. A pipe is read to its end, and fails if that
+    /// takes longer than the timeout.
     pub fn add_input_path(
         &mut self,
         name: impl AsRef<Path>,
@@ -72,6 +75,23 @@ impl Job {
     /// As [`deliver`](Self::deliver), telling `arrived` of each file, also when a later one fails.
     pub fn deliver_each(&self, delivery: &Delivery, arrived: impl FnMut(Delivered)) -> Result<()> {
         self.0.while_idle(|kit| kit.workspace.deliver(delivery, arrived))
+    }
+}
+
+/// What tasks need beyond the API.
+#[cfg(feature = "cli")]
+impl Job {
+    pub(crate) fn add_source(&self, name: &Path, source: Source<'_>) -> Result<()> {
+        self.0.add(name, source).map(drop)
+    }
+
+    /// The names that `wanted` stands for, all checked.
+    pub(crate) fn select_outputs(&self, wanted: &[crate::Wanted]) -> Result<Vec<Name>> {
+        self.0.while_idle(|kit| kit.workspace.select(wanted))
+    }
+
+    pub(crate) fn blueprint(&self) -> Result<std::sync::Arc<crate::planner::Blueprint>> {
+        self.0.while_idle(|kit| Ok(kit.blueprint.clone()))
     }
 }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Delivered, Error, ErrorKind, Outcome, Status};
+use super::wire::Text;
+use super::{Interrupt, visibility};
+use crate::{Delivered, Error, ErrorKind, Limit, Outcome, Status};
 
 const OUTPUT_UNUSABLE: u8 = 123;
 const LIMIT_REACHED: u8 = 124;
@@ -16,13 +18,17 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 /// With both an outcome and an error, the error came after the tool ran.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Done {
     pub outcome: Option<Ran>,
     pub error: Option<Problem>,
     /// Time spent waiting for a turn.
     pub queued: Duration,
+    /// Names the files that the tool made, if the task asked for no output.
+    pub discarded: Option<String>,
+    /// After a failure: the arguments that lead nowhere in the job, if they are paths.
+    pub(super) lacking: Vec<Text>,
     #[serde(skip)]
     pub delivered: Vec<Delivered>,
     /// The signal that interrupted the caller, if one did.
@@ -31,7 +37,7 @@ pub struct Done {
 }
 
 /// An [`Outcome`]. It displays as the reason.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ran {
     pub ending: Ending,
     reason: String,
@@ -114,6 +120,18 @@ impl From<Outcome> for Ran {
 }
 
 impl Ran {
+    /// For a task whose time ran out before its tool started.
+    pub(super) fn timed_out(error: &Error) -> Self {
+        Self {
+            ending: Ending::Limit(Limit::Timeout.to_string()),
+            reason: error.to_string(),
+            hint: error.hint().map(Into::into),
+            facts: Facts::default(),
+            stdout: Vec::new(),
+            stderr: Vec::new(),
+        }
+    }
+
     pub fn code(&self) -> Option<i32> {
         if let Ending::Exited(code) = self.ending { Some(code) } else { None }
     }
@@ -145,6 +163,15 @@ impl From<Error> for Problem {
 }
 
 impl Problem {
+    pub(super) fn server_unavailable(message: String) -> Self {
+        Self { code: "server_unavailable".into(), message, hint: None, retryable: true }
+    }
+
+    pub(super) fn server_mismatch(message: String) -> Self {
+        let hint = Some("run the same release of pdfx-exec as the server and the client".into());
+        Self { code: "server_mismatch".into(), message, hint, retryable: false }
+    }
+
     pub fn is(&self, kind: ErrorKind) -> bool {
         self.code == kind.code()
     }
@@ -167,6 +194,14 @@ impl<E: Into<Problem>> From<E> for Done {
 }
 
 impl Done {
+    /// Adds what only the caller's side knows.
+    pub(super) fn conclude(mut self, interrupt: &Interrupt) -> Self {
+        if let Some((ran, hint)) = self.outcome.as_mut().zip(visibility::hint(&self.lacking)) {
+            ran.hint = Some(ran.hint.iter().fold(hint, |hint, other| format!("{hint}; {other}")));
+        }
+        Self { signal: interrupt.signal(), ..self }
+    }
+
     /// `None` if the sandbox failed, be it after the tool ran.
     pub fn ending(&self) -> Option<Ending> {
         match &self.error {

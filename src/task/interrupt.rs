@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::{Job, lock};
 
 /// How long a tool gets to end by itself after a signal.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 type Watcher = Box<dyn Fn(i32, Duration) + Send>;
 
@@ -18,6 +18,7 @@ pub struct Interrupt(Mutex<State>);
 #[derive(Default)]
 struct State {
     signal: Option<i32>,
+    latest: Option<(i32, Duration)>,
     watchers: BTreeMap<u64, Watcher>,
     next_id: u64,
 }
@@ -27,6 +28,7 @@ impl Interrupt {
     pub fn stop(&self, signal: i32, grace: Duration) {
         let mut state = lock(&self.0);
         state.signal.get_or_insert(signal);
+        state.latest = Some((signal, grace));
         state.watchers.values().for_each(|watcher| watcher(signal, grace));
     }
 
@@ -43,10 +45,15 @@ impl Interrupt {
         lock(&self.0).signal
     }
 
+    /// The signal and grace of the latest stop.
+    pub(super) fn latest(&self) -> Option<(i32, Duration)> {
+        lock(&self.0).latest
+    }
+
     /// `watcher` hears of each stop until the result is dropped. It must not block.
     pub fn watch(&self, watcher: impl Fn(i32, Duration) + Send + 'static) -> Watched<'_> {
         let mut state = lock(&self.0);
-        state.signal.inspect(|signal| watcher(*signal, GRACE));
+        state.latest.inspect(|(signal, grace)| watcher(*signal, *grace));
         state.next_id += 1;
         let id = state.next_id;
         state.watchers.insert(id, Box::new(watcher));

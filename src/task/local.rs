@@ -1,9 +1,13 @@
-//! Performs a task in a job of this process.
+//! Performs a task in a job of this process. A server takes the same steps for its clients.
 
 use std::ffi::OsString;
 
-use super::{Done, Interrupt, Task, usage};
-use crate::{Command, Job, Outcome, Result};
+use super::{Done, Interrupt, Ran, Task, usage, visibility};
+use crate::workspace::Source;
+use crate::{Command, Delivery, Job, Outcome, Result, Wanted};
+
+/// How many of the discarded files are named.
+const MAX_NAMED: usize = 3;
 
 impl Task {
     /// `run` connects the command's streams and runs it.
@@ -13,38 +17,85 @@ impl Task {
         interrupt: &Interrupt,
         run: impl FnOnce(&mut Command) -> Result<Outcome>,
     ) -> Done {
+        self.perform_delivering(job, interrupt, run, |code| self.delivery(code))
+    }
+
+    pub(super) fn perform_delivering(
+        &self,
+        job: Result<Job>,
+        interrupt: &Interrupt,
+        run: impl FnOnce(&mut Command) -> Result<Outcome>,
+        delivery: impl FnOnce(i32) -> Delivery,
+    ) -> Done {
         let mut done = Done::default();
-        let worked = job.and_then(|mut job| {
-            let _watched = interrupt.watch_job(&job);
-            let worked = self.work(&mut job, run, &mut done);
-            worked.and(job.cleanup())
-        });
-        Done { error: worked.err().map(Into::into), signal: interrupt.signal(), ..done }
+        let work = |job: &Job| {
+            let _watched = interrupt.watch_job(job);
+            let mut inputs = self.inputs.iter();
+            let added =
+                inputs.try_for_each(|input| job.add_source(&input.name, Source::Path(&input.path)));
+            if were_in_time(added, &mut done)?
+                && let Some(code) = self::run(job, &self.command, &self.outputs, &mut done, run)?
+            {
+                job.deliver_each(&delivery(code), |file| done.delivered.push(file))?;
+            }
+            Ok(())
+        };
+        let worked: Result<()> = job.and_then(|job| work(&job).and(job.cleanup()));
+        done.error = worked.err().map(Into::into);
+        done.conclude(interrupt)
     }
 
     pub fn dry_run(&self, job: &Job) -> Result<String> {
         command_in(job, &self.command)?.dry_run()
     }
+}
 
-    fn work(
-        &self,
-        job: &mut Job,
-        run: impl FnOnce(&mut Command) -> Result<Outcome>,
-        done: &mut Done,
-    ) -> Result<()> {
-        for input in &self.inputs {
-            job.add_input_path(&input.name, &input.path)?;
+/// An input that stalled until the timeout ends the task at that limit, and is no error.
+pub fn were_in_time(added: Result<()>, done: &mut Done) -> Result<bool> {
+    match added {
+        Err(error) if error.errno() == Some(libc::ETIME) => {
+            done.outcome = Some(Ran::timed_out(&error));
+            Ok(false)
         }
-        let ran = done.outcome.insert(run(&mut command_in(job, &self.command)?)?.into());
-        // After a limit or a signal, no output is whole.
-        let Some(code) = ran.code() else { return Ok(()) };
-        job.deliver_each(&self.delivery(code), |file| done.delivered.push(file))
+        added => added.map(|()| true),
     }
 }
 
-pub fn command_in(job: &Job, words: &[OsString]) -> Result<Command> {
+/// Returns the tool's exit code. With none, a limit or signal came, and no output is whole.
+pub fn run(
+    job: &Job,
+    words: &[OsString],
+    outputs: &[Wanted],
+    done: &mut Done,
+    run: impl FnOnce(&mut Command) -> Result<Outcome>,
+) -> Result<Option<i32>> {
+    for folder in outputs.iter().map(Wanted::folder).filter(|folder| folder.iter().count() > 0) {
+        // If an input is in the way, the tool or the check of its outputs says so.
+        let _ = job.add_source(&folder, Source::Folder);
+    }
+    let code = done.outcome.insert(run(&mut command_in(job, words)?)?.into()).code();
+    match code {
+        Some(0) if outputs.is_empty() => done.discarded = discarded(job),
+        Some(0) | None => {}
+        Some(_) => done.lacking = visibility::lacking(job, words, outputs).unwrap_or_default(),
+    }
+    Ok(code)
+}
+
+fn command_in(job: &Job, words: &[OsString]) -> Result<Command> {
     let (program, arguments) = words.split_first().ok_or_else(|| usage("the command is empty"))?;
     let mut command = job.command(program);
     command.args(arguments);
     Ok(command)
+}
+
+/// Names the files that the tool made, if they go with the workspace.
+fn discarded(job: &Job) -> Option<String> {
+    if job.blueprint().ok()?.policy.workspace.is_some() {
+        return None;
+    }
+    let files = job.list_outputs().ok().filter(|files| !files.is_empty())?;
+    let names = files.iter().take(MAX_NAMED).map(|file| format!("{:?}", file.name));
+    let rest = (files.len() > MAX_NAMED).then(|| format!("and {} more", files.len() - MAX_NAMED));
+    Some(Vec::from_iter(names.chain(rest)).join(", "))
 }

@@ -3,17 +3,26 @@
 //! Like `internal`, this is for `pdfx-exec` alone. It is not part of the API.
 #![allow(missing_docs, reason = "not part of the API")]
 
+mod capacity;
+mod client;
 mod done;
 mod interrupt;
 mod local;
 mod report;
+mod report_file;
+pub mod server;
+mod visibility;
+pub mod wire;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use capacity::Capacity;
+pub use client::Client;
 pub use done::{Done, Ending, Problem, Ran};
 pub use interrupt::Interrupt;
 pub use report::{Report, base64_unless_text, json_line};
+pub use report_file::ReportFile;
 
 use crate::{Command, Delivery, Error, ErrorKind, Replace, Result, Sandbox, Stdio, Wanted};
 
@@ -51,7 +60,7 @@ pub struct Task {
 impl Task {
     /// What to deliver once the tool has exited with `code`. Any code will do: qpdf exits 3 with a
     /// good file.
-    fn delivery(&self, code: i32) -> Delivery {
+    pub fn delivery(&self, code: i32) -> Delivery {
         let replace = match self.replace {
             Replace::Named if code != 0 => Replace::Never,
             replace => replace,
@@ -84,14 +93,28 @@ impl Streams {
 #[derive(Debug)]
 pub enum Executor {
     Local(Sandbox),
+    Server(Client),
 }
 
 impl Executor {
     pub fn perform(&self, task: &Task, streams: Streams, interrupt: &Interrupt) -> Done {
+        self.perform_with(task, streams, interrupt, |code| task.delivery(code))
+    }
+
+    /// `delivery` says where the task's outputs go, given the tool's exit code.
+    pub fn perform_with(
+        &self,
+        task: &Task,
+        streams: Streams,
+        interrupt: &Interrupt,
+        delivery: impl FnOnce(i32) -> Delivery,
+    ) -> Done {
         match self {
             Self::Local(sandbox) => {
-                task.perform_in(sandbox.job(), interrupt, |command| streams.connect(command).run())
+                let run = |command: &mut Command| streams.connect(command).run();
+                task.perform_delivering(sandbox.job(), interrupt, run, delivery)
             }
+            Self::Server(client) => client.perform(task, streams, interrupt, delivery),
         }
     }
 }

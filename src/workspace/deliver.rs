@@ -1,16 +1,20 @@
 //! Copies outputs to the caller's folder. Each arrives whole or not at all.
 
+mod draft;
+
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 
 use super::tree::FOLDER;
-use super::{Backing, Name, Wanted, Workspace, random_name};
+use super::{Backing, Name, Wanted, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
 
 /// Which existing files a delivery may replace.
@@ -50,51 +54,65 @@ pub struct Delivered {
 
 impl Workspace {
     /// Checks every output before it copies the first. `arrived` hears of each one.
-    pub fn deliver(&self, delivery: &Delivery, mut arrived: impl FnMut(Delivered)) -> Result<()> {
-        let selected = self.select(&delivery.outputs)?;
-        if selected.is_empty() {
+    pub fn deliver(&self, delivery: &Delivery, arrived: impl FnMut(Delivered)) -> Result<()> {
+        let names = self.select(&delivery.outputs)?;
+        let kept = match &self.backing {
+            Backing::Kept(real) => Some((self, real.as_path())),
+            _ => None,
+        };
+        delivery.copy(names, kept, |name| self.open_output(name), arrived)
+    }
+
+    fn is_output(&self, name: &Name, file: &Stat) -> bool {
+        let output = self.open_output(name).ok().and_then(|output| fs::fstat(output).ok());
+        output.is_some_and(|output| (output.st_dev, output.st_ino) == (file.st_dev, file.st_ino))
+    }
+}
+
+/// A kept workspace, and its real path.
+type Kept<'a> = Option<(&'a Workspace, &'a Path)>;
+
+impl Delivery {
+    /// Checks every destination, and then copies each of `names` from the file that `open` gives.
+    pub(crate) fn copy<E: From<Error>>(
+        &self,
+        names: Vec<Name>,
+        kept: Kept<'_>,
+        mut open: impl FnMut(&Name) -> Result<File, E>,
+        mut arrived: impl FnMut(Delivered),
+    ) -> Result<(), E> {
+        if names.is_empty() {
             return Ok(());
         }
-        let mut sources = selected.iter().map(|(name, _)| self.open_output(name));
-        sources.try_for_each(|source| source.map(drop))?;
-        let folder = &delivery.folder;
-        let target = self.open_target(folder).cannot_at(
-            ErrorKind::Delivery,
-            "open the output folder",
-            folder,
-        )?;
-
+        let (kind, folder) = (ErrorKind::Delivery, &self.folder);
+        let target = self.open_target(kept).cannot_at(kind, "open the output folder", folder)?;
+        let named: BTreeSet<_> = self.outputs.iter().map(|wanted| &wanted.name).collect();
         let mut planned = Vec::new();
-        for (name, is_literal) in selected {
-            let may_replace = delivery.replace == Replace::Always
-                || (delivery.replace == Replace::Named && is_literal);
+        for name in names {
+            let may_replace = self.replace == Replace::Always
+                || (self.replace == Replace::Named && named.contains(&name));
             let path = folder.join(name.as_path());
-            let existing =
-                existing(target.as_fd(), &name).cannot_at(ErrorKind::Delivery, "deliver", &path)?;
+            let existing = existing(target.as_fd(), &name).cannot_at(kind, "deliver", &path)?;
             // With a kept workspace as the output folder, the file is in its place already.
-            let is_in_place = existing.is_some_and(|old| {
-                let source = self.open_output(&name).ok().and_then(|source| fs::fstat(source).ok());
-                source.is_some_and(|source| {
-                    (source.st_dev, source.st_ino) == (old.st_dev, old.st_ino)
-                })
-            });
+            let is_in_place =
+                existing.zip(kept).is_some_and(|(old, (kept, _))| kept.is_output(&name, &old));
             if existing.is_some() && !may_replace && !is_in_place {
-                return Err(exists(&path));
+                return Err(exists(&path).into());
             }
             planned.push((name, path, existing, is_in_place));
         }
         for (name, path, existing, is_in_place) in planned {
-            let source = self.open_output(&name)?;
+            let source = open(&name)?;
             let copied = if is_in_place {
                 keep(&source)
             } else {
-                publish(source, target.as_fd(), &name, existing)
+                name.publish(target.as_fd(), existing, |file| copy_with_holes(&source, file))
             };
             let bytes = match copied {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    return Err(exists(&path));
+                    return Err(exists(&path).into());
                 }
-                other => other.cannot_at(ErrorKind::Delivery, "deliver", &path)?,
+                other => other.cannot_at(kind, "deliver", &path)?,
             };
             arrived(Delivered { name: name.as_path().into(), path, bytes });
         }
@@ -103,13 +121,14 @@ impl Workspace {
 
     /// Opens the output folder, making it if need be. Where its path enters a kept workspace, the
     /// tool may have put a link, so none is followed from there on.
-    fn open_target(&self, folder: &Path) -> io::Result<OwnedFd> {
-        if let Backing::Kept(real) = &self.backing
+    fn open_target(&self, kept: Kept<'_>) -> io::Result<OwnedFd> {
+        let folder = &self.folder;
+        if let Some((workspace, real)) = kept
             && let Some(rest) = crate::planner::part_within(real, &std::path::absolute(folder)?)?
         {
             let name =
                 Name::new(&rest.join("output"), ErrorKind::Delivery).map_err(|_| Errno::XDEV)?;
-            return Ok(name.open_parent(self.folder.as_fd(), make_folder)?);
+            return Ok(name.open_parent(workspace.folder.as_fd(), make_folder)?);
         }
         std::fs::create_dir_all(folder)?;
         Ok(fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
@@ -148,84 +167,21 @@ fn keep(file: &File) -> io::Result<u64> {
     Ok(stat.st_size.unsigned_abs())
 }
 
-fn publish(
-    mut source: File,
-    target: BorrowedFd<'_>,
-    name: &Name,
-    old: Option<Stat>,
-) -> io::Result<u64> {
-    let parent = name.open_parent(target, make_folder)?;
-    let mut draft = Draft::create(&parent)?;
-    if let Some(old) =
-        old.filter(|old| FileType::from_raw_mode(old.st_mode) == FileType::RegularFile)
-    {
-        // A private file stays private. Only root can keep another's ownership.
-        let _ = fs::fchown(
-            &draft.file,
-            Some(fs::Uid::from_raw(old.st_uid)),
-            Some(fs::Gid::from_raw(old.st_gid)),
-        );
-        fs::fchmod(&draft.file, Mode::from_raw_mode(old.st_mode & 0o666))?;
+/// Copies only the parts that hold data: a sparse file may be far longer than the disk budget.
+fn copy_with_holes(mut source: &File, target: &mut File) -> io::Result<u64> {
+    let metadata = source.metadata()?;
+    if metadata.blocks().saturating_mul(512) >= metadata.len() {
+        return io::copy(&mut source, target);
     }
-    let bytes = io::copy(&mut source, &mut draft.file)?;
-    if old.is_some() { draft.replace(name.last()) } else { draft.create_as(name.last()) }?;
-    Ok(bytes)
-}
-
-/// A file being written. Where the filesystem allows, it has no name, so a kill leaves nothing.
-struct Draft<'a> {
-    folder: &'a OwnedFd,
-    file: File,
-    name: Option<String>,
-}
-
-fn draft_name() -> Result<String, Errno> {
-    Ok(format!(".pdfx-{}", random_name()?))
-}
-
-impl<'a> Draft<'a> {
-    fn create(folder: &'a OwnedFd) -> Result<Self, Errno> {
-        let (how, mode) = (OFlags::WRONLY | OFlags::CLOEXEC, Mode::from_raw_mode(0o666));
-        let (file, name) = match fs::openat(folder, ".", how | OFlags::TMPFILE, mode) {
-            Err(Errno::OPNOTSUPP) => {
-                let name = draft_name()?;
-                (fs::openat(folder, &name, how | OFlags::CREATE | OFlags::EXCL, mode)?, Some(name))
-            }
-            unnamed => (unnamed?, None),
+    let mut end = 0;
+    loop {
+        let start = match fs::seek(source, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => return target.set_len(metadata.len()).map(|()| metadata.len()),
+            start => start?,
         };
-        Ok(Self { folder, file: file.into(), name })
-    }
-
-    fn link(&self, name: &OsStr) -> Result<(), Errno> {
-        let own = format!("/proc/thread-self/fd/{}", self.file.as_raw_fd());
-        fs::linkat(CWD, own, self.folder, name, AtFlags::SYMLINK_FOLLOW)
-    }
-
-    /// Fails if the name has been taken meanwhile.
-    fn create_as(self, name: &OsStr) -> Result<(), Errno> {
-        match (self.link(name), &self.name) {
-            // This filesystem has no hard links.
-            (Err(Errno::PERM | Errno::OPNOTSUPP), Some(draft)) => {
-                fs::renameat_with(self.folder, draft, self.folder, name, fs::RenameFlags::NOREPLACE)
-            }
-            (linked, _) => linked,
-        }
-    }
-
-    fn replace(mut self, name: &OsStr) -> Result<(), Errno> {
-        let draft = match self.name.take() {
-            Some(draft) => draft,
-            None => draft_name().and_then(|draft| self.link(draft.as_ref()).map(|()| draft))?,
-        };
-        fs::renameat(self.folder, &draft, self.folder, name)
-            .inspect_err(|_| self.name = Some(draft.clone()))
-    }
-}
-
-impl Drop for Draft<'_> {
-    fn drop(&mut self) {
-        if let Some(name) = &self.name {
-            let _ = fs::unlinkat(self.folder, name, AtFlags::empty());
-        }
+        end = fs::seek(source, SeekFrom::Hole(start))?;
+        fs::seek(source, SeekFrom::Start(start))?;
+        fs::seek(&*target, SeekFrom::Start(start))?;
+        io::copy(&mut source.take(end - start), target)?;
     }
 }

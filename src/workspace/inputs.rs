@@ -1,11 +1,13 @@
 //! Copies inputs into a workspace.
 
+mod copy;
+mod walk;
+
 use std::ffi::OsStr;
 use std::fs::{File, FileTimes};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatxFlags};
@@ -14,9 +16,8 @@ use rustix::io::Errno;
 use super::tree::FOLDER;
 use super::{Backing, Name, Stamp, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
+use copy::Copier;
 
-/// How much is copied between two looks at whether the job was stopped.
-const CHUNK_BYTES: u64 = 64 << 20;
 /// File times may be this coarse, so a new input is dated back to make any write to it show.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
@@ -25,6 +26,12 @@ pub enum Source<'a> {
     Reader(&'a mut dyn Read),
     /// A file or folder. Links inside a folder are copied as links, never followed.
     Path(&'a Path),
+    /// An opened file or pipe, and when its contents were last changed.
+    File(File, Option<SystemTime>),
+    /// An empty folder. One that is there already is kept.
+    Folder,
+    /// A link to this target.
+    Link(PathBuf),
 }
 
 impl Workspace {
@@ -38,77 +45,62 @@ impl Workspace {
         if let Some(holder) = self.holder() {
             holder.resize(u64::MAX, u64::MAX).cannot(ErrorKind::Input, "make room for an input")?;
         }
+        let room = self.limits.max_input.saturating_sub(self.input_bytes);
+        let copier = Copier { name: name.as_path(), limits: self.limits, room, check };
         match source {
-            Source::Bytes(bytes) => self.write(name, None, |file| {
-                file.write_all(bytes).cannot_at(ErrorKind::Input, "store the input", name.as_path())
-            }),
-            Source::Reader(reader) => {
-                self.write(name, None, |file| copy(reader, file, name, check))
+            Source::Bytes(mut bytes) => {
+                copier.check_fits(bytes.len() as u64)?;
+                self.write(name, None, |file| copier.copy(&mut bytes, file))
             }
-            Source::Path(path) => self.add_tree(name, path, check),
-        }
-    }
-
-    fn add_tree(&mut self, name: &Name, path: &Path, check: &dyn Fn() -> Result<()>) -> Result<()> {
-        let (kind, action) = (ErrorKind::Input, "read the input");
-        let mut pending =
-            vec![(name.clone(), path.to_owned(), path.metadata().cannot_at(kind, action, path)?)];
-        while let Some((name, source, metadata)) = pending.pop() {
-            check()?;
-            if metadata.is_dir() {
-                if self.holds_jobs(&source, &metadata) {
-                    continue;
-                }
-                self.create(&name, |this, parent| match this.make_folder(parent, name.last()) {
+            Source::Reader(reader) => self.write(name, None, |file| copier.copy(reader, file)),
+            Source::File(file, modified) => self.add_file(name, file, modified, &copier),
+            Source::Folder => self.create(name, |this, parent| {
+                match this.make_folder(parent, name.last()) {
                     Err(Errno::EXIST) => fs::openat(parent, name.last(), FOLDER, Mode::empty()),
                     made => made,
-                })?;
-                for entry in source.read_dir().cannot_at(kind, action, &source)? {
-                    let entry = entry.cannot_at(kind, action, &source)?;
-                    let metadata = entry.metadata().cannot_at(kind, action, entry.path())?;
-                    pending.push((
-                        Name::new(&name.as_path().join(entry.file_name()), kind)?,
-                        entry.path(),
-                        metadata,
-                    ));
                 }
-            } else if metadata.is_symlink() {
-                let target = source.read_link().cannot_at(kind, action, &source)?;
-                self.create(&name, |this, parent| {
-                    match fs::symlinkat(&target, parent, name.last()) {
-                        Err(Errno::EXIST)
-                            if fs::readlinkat(parent, name.last(), Vec::new())?.as_bytes()
-                                == target.as_os_str().as_encoded_bytes() =>
-                        {
-                            Ok(())
-                        }
-                        made => made.and_then(|()| this.record(parent, name.last())),
-                    }
-                })?;
-            } else if metadata.is_file() || source == path {
-                // A pipe that is named directly, such as /dev/stdin, is read to its end.
-                let mut file = File::open(&source).cannot_at(kind, action, &source)?;
-                if !(metadata.is_file() && self.already_holds(&name, &file)) {
-                    let modified = metadata.modified().ok().filter(|_| metadata.is_file());
-                    self.write(&name, modified, |target| copy(&mut file, target, &name, check))?;
-                }
-            } else {
-                return Err(Error::new(
-                    kind,
-                    format!("the input {source:?} is not a file, folder or link"),
-                ));
+                .map(drop)
+            }),
+            Source::Link(target) => self.add_link(name, &target),
+            Source::Path(path) => {
+                let own = fs::fstat(&self.folder).ok().map(|stat| (stat.st_dev, stat.st_ino));
+                Source::walk(name.clone(), path, own).try_for_each(|entry| {
+                    let (name, source) = check().and(entry)?;
+                    self.add(&name, source, check)
+                })
             }
         }
-        Ok(())
     }
 
-    /// Whether an input folder's subfolder is this workspace, or the home of all private ones.
-    fn holds_jobs(&self, path: &Path, folder: &std::fs::Metadata) -> bool {
-        let is_same = |stat: fs::Stat| (stat.st_dev, stat.st_ino) == (folder.dev(), folder.ino());
-        let is_store = path.file_name().is_some_and(|name| {
-            name.as_encoded_bytes().starts_with(super::store::SHARED_PREFIX.as_bytes())
-        });
-        fs::fstat(&self.folder).is_ok_and(is_same) || (is_store && folder.mode() & 0o777 == 0o700)
+    fn add_file(
+        &mut self,
+        name: &Name,
+        mut file: File,
+        modified: Option<SystemTime>,
+        copier: &Copier<'_>,
+    ) -> Result<()> {
+        let (kind, action) = (ErrorKind::Input, "read the input");
+        let metadata = file.metadata().cannot_at(kind, action, name.as_path())?;
+        if !metadata.is_file() {
+            return self.write(name, modified, |target| copier.drain(&file, target));
+        }
+        copier.check_fits(metadata.len())?;
+        if self.already_holds(name, &file) {
+            return Ok(());
+        }
+        self.write(name, modified, |target| copier.copy(&mut file, target))
+    }
+
+    fn add_link(&mut self, name: &Name, target: &Path) -> Result<()> {
+        self.create(name, |this, parent| match fs::symlinkat(target, parent, name.last()) {
+            Err(Errno::EXIST)
+                if fs::readlinkat(parent, name.last(), Vec::new())?.as_bytes()
+                    == target.as_os_str().as_encoded_bytes() =>
+            {
+                Ok(())
+            }
+            made => made.and_then(|()| this.record(parent, name.last())),
+        })
     }
 
     /// Whether a kept folder has this very input already, as it does when a command is run again.
@@ -123,14 +115,15 @@ impl Workspace {
         &mut self,
         name: &Name,
         modified: Option<SystemTime>,
-        fill: impl FnOnce(&mut File) -> Result<()>,
+        fill: impl FnOnce(&mut File) -> Result<u64>,
     ) -> Result<()> {
         let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let (mut file, parent) = self.create(name, |_, parent| {
             let file = fs::openat(parent, name.last(), how, Mode::from_raw_mode(0o644))?;
             Ok((File::from(file), rustix::io::fcntl_dupfd_cloexec(parent, 0)?))
         })?;
-        let stored = fill(&mut file).and_then(|()| {
+        let stored = fill(&mut file).and_then(|bytes| {
+            self.input_bytes += bytes;
             let latest = SystemTime::now() - CLOCK_TICK;
             let is_fresh = |time: &SystemTime| (latest..latest + 2 * CLOCK_TICK).contains(time);
             let modified = modified.filter(|time| !is_fresh(time)).unwrap_or(latest);
@@ -182,19 +175,6 @@ impl Workspace {
         self.inputs.insert(stat.stx_ino, Stamp::of(&stat));
         Ok(())
     }
-}
-
-fn copy<R: Read + ?Sized>(
-    source: &mut R,
-    target: &mut File,
-    name: &Name,
-    check: &dyn Fn() -> Result<()>,
-) -> Result<()> {
-    let mut chunk = || io::copy(&mut Read::take(&mut *source, CHUNK_BYTES), target);
-    while chunk().cannot_at(ErrorKind::Input, "copy the input", name.as_path())? == CHUNK_BYTES {
-        check()?;
-    }
-    Ok(())
 }
 
 fn same_contents(one: &File, other: &File) -> io::Result<bool> {

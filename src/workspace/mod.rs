@@ -52,6 +52,8 @@ pub struct Workspace {
     /// What the folder held when it was last counted.
     contents: Tally,
     inputs: Stamps,
+    /// What counts against `max_input`.
+    input_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -94,6 +96,7 @@ impl Workspace {
             provided: nothing,
             contents: nothing,
             inputs: Stamps::new(),
+            input_bytes: 0,
         }
     }
 

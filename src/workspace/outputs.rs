@@ -17,6 +17,7 @@ use crate::error::{Context, Error, ErrorKind, Result};
 
 /// Outputs are listed from at most this many folders deep.
 const MAX_DEPTH: usize = 64;
+const GLOB_CHARACTERS: [char; 4] = ['*', '?', '[', '{'];
 
 /// A plain file in the workspace. The tool chose its name, so treat that as untrusted text.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,7 +42,7 @@ impl Wanted {
     pub fn parse(text: impl AsRef<OsStr>) -> Result<Self> {
         let mut wanted = Self::literal(text)?;
         if let Some(pattern) =
-            wanted.name.as_path().to_str().filter(|name| name.contains(['*', '?', '[', '{']))
+            wanted.name.as_path().to_str().filter(|name| name.contains(GLOB_CHARACTERS))
         {
             let glob = GlobBuilder::new(pattern).literal_separator(true).build();
             // One that does not parse, such as `a[1.txt`, can only be meant as a name.
@@ -78,6 +79,20 @@ impl Wanted {
     /// Whether it can stand for other names than its own.
     pub fn is_pattern(&self) -> bool {
         self.pattern.is_some()
+    }
+
+    /// Whether it stands for an output of this name. A pattern matches no dot file.
+    pub fn matches(&self, name: &Path) -> bool {
+        let is_hidden = || name.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
+        name == self.as_path()
+            || self.pattern.as_ref().is_some_and(|glob| glob.is_match(name) && !is_hidden())
+    }
+
+    /// The folder that holds all that it stands for, relative to the workspace. It may be empty.
+    pub fn folder(&self) -> PathBuf {
+        let is_plain =
+            |part: &&OsStr| !self.is_pattern() || !part.to_string_lossy().contains(GLOB_CHARACTERS);
+        self.as_path().parent().into_iter().flatten().take_while(is_plain).collect()
     }
 }
 
@@ -175,33 +190,33 @@ impl Workspace {
         Ok(found)
     }
 
-    /// The names that `wanted` stands for, each with whether it was named literally.
-    pub(super) fn select(&self, wanted: &[Wanted]) -> Result<Vec<(Name, bool)>> {
+    /// The names that `wanted` stands for. Each is a plain file.
+    pub fn select(&self, wanted: &[Wanted]) -> Result<Vec<Name>> {
         let changes =
             if wanted.iter().any(Wanted::is_pattern) { self.changes()? } else { Vec::new() };
-        let (mut literal, mut matched) = (BTreeSet::new(), BTreeSet::new());
+        let mut names = BTreeSet::new();
         for Wanted { name, pattern, is_optional } in wanted {
             let hits: Vec<_> = pattern
                 .iter()
                 .flat_map(|glob| changes.iter().filter(|(file, _)| glob.is_match(&file.name)))
                 .collect();
-            let is_named = match self.open_output(name) {
-                Ok(_) => true,
-                Err(_) if pattern.is_some() => false,
-                Err(error) if *is_optional && error.kind() == ErrorKind::OutputMissing => false,
+            match self.open_output(name) {
+                Ok(_) => _ = names.insert(name.clone()),
+                Err(_) if pattern.is_some() && hits.is_empty() && !is_optional => {
+                    let message =
+                        format!("the tool produced nothing that matches {:?}", name.as_path());
+                    return Err(Error::new(ErrorKind::OutputMissing, message));
+                }
+                Err(_) if pattern.is_some() => {}
+                Err(error) if *is_optional && error.kind() == ErrorKind::OutputMissing => {}
                 Err(error) => return Err(error),
-            };
-            if is_named {
-                literal.insert(name.clone());
-            } else if hits.is_empty() && !is_optional {
-                let message =
-                    format!("the tool produced nothing that matches {:?}", name.as_path());
-                return Err(Error::new(ErrorKind::OutputMissing, message));
             }
             for (file, _) in hits {
-                matched.insert(Name::new(&file.name, ErrorKind::OutputUnsafe)?);
+                let name = Name::new(&file.name, ErrorKind::OutputUnsafe)?;
+                self.open_output(&name)?;
+                names.insert(name);
             }
         }
-        Ok(literal.union(&matched).map(|name| (name.clone(), literal.contains(name))).collect())
+        Ok(Vec::from_iter(names))
     }
 }

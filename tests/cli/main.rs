@@ -4,6 +4,7 @@
 mod support;
 
 mod batch;
+mod files;
 mod manual;
 mod run;
 mod serve;

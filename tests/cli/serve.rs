@@ -57,7 +57,7 @@ fn bad_line_gets_an_error_and_the_stream_goes_on() {
         json!([
             [null, "usage"],
             [null, "usage"],
-            [null, "usage"],
+            [9, "usage"],
             [1, "usage"],
             [2, "usage"],
             [null, "usage"],
@@ -121,4 +121,106 @@ fn replies_come_as_jobs_end_and_a_signal_cancels_the_rest() {
     assert_eq!(reply()["status"], "cancelled");
     assert_eq!(serve.wait().unwrap().code(), Some(143));
     assert!(processes_with(&seconds).is_empty() && scratch.leftovers().is_empty());
+}
+
+#[test]
+fn ids_come_back_as_they_were_written() {
+    let scratch = Scratch::new();
+    let (id, long) = ("123456789012345678901234567890", "x".repeat(2 << 20));
+    let lines = format!(
+        "{{\"id\": {id}, \"command\": [\"true\"]}}\n{{\"stdin\": \"{long}\", \"id\": {id}}}\n"
+    );
+    scratch.write("requests", lines);
+    let replies = scratch.host_sh("$PDFX serve < requests").ok();
+    assert_eq!(replies.matches(&format!("{{\"id\":{id},")).count(), 2, "{replies}");
+}
+
+#[test]
+fn request_never_replaces_anothers_output_in_the_default_folder() {
+    let scratch = Scratch::new();
+    let write = |text: &str, folder: Option<&str>| {
+        let command = ["sh", "-c", "printf $0 > out", text];
+        json!({"command": command, "outputs": ["out"], "optional_outputs": ["none"], "output_dir": folder}).to_string()
+    };
+    let lines =
+        [write("1", None), write("2", None), write("3", Some("own")), write("4", Some("own"))];
+    let codes = Value::from_iter(
+        replies(&scratch, "-j 1", &lines).iter().map(|reply| reply["error"]["code"].clone()),
+    );
+    assert_eq!(codes, json!([null, "output_exists", null, null]));
+    assert_eq!(scratch.read("out") + &scratch.read("own/out"), "14");
+}
+
+#[test]
+fn request_can_be_cancelled_while_it_waits_or_runs() {
+    let (scratch, seconds) = (Scratch::new(), unique_seconds());
+    let mut serve =
+        scratch.pdfx("serve", "-j 1").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut requests, mut lines) =
+        (serve.stdin.take().unwrap(), BufReader::new(serve.stdout.take().unwrap()).lines());
+    let mut reply = || serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap();
+    for id in ["runs", "waits"] {
+        writeln!(requests, "{}", json!({"id": id, "command": ["sleep", seconds]})).unwrap();
+    }
+    writeln!(requests, "{}", json!({"id": "last", "command": ["cat"], "stdin_base64": "/wA="}))
+        .unwrap();
+    eventually("the first runs", || !processes_with(&seconds).is_empty());
+    for id in ["waits", "runs"] {
+        writeln!(requests, "{}\n{}", json!({"cancel": "unknown"}), json!({"cancel": id})).unwrap();
+        let reply = reply();
+        assert_eq!(json!([reply["id"], reply["status"]]), json!([id, "cancelled"]));
+    }
+    let last = reply();
+    assert!(last["stdout_base64"] == "/wA=" && last["queued_ms"].as_f64().unwrap() > 0.0, "{last}");
+    drop(requests);
+    assert!(serve.wait().unwrap().success());
+}
+
+#[test]
+fn reply_takes_no_more_memory_than_the_tools_output() {
+    let scratch = Scratch::new();
+    // Each NUL is six bytes of JSON. The peak is read while the reply's end is still unread.
+    scratch.write("request", json!({"command": ["head", "-c", "12M", "/dev/zero"]}).to_string());
+    let script = "mkfifo replies; $PDFX serve < request > replies & exec < replies
+        head -c 1M > /dev/null; awk '/VmHWM/ {print $2}' /proc/$!/status; exec <&-; wait";
+    assert!(scratch.host_sh(script).stdout.trim().parse::<u32>().unwrap() < 48 << 10);
+}
+
+#[test]
+fn queue_is_bounded_in_bytes() {
+    let scratch = Scratch::new();
+    let mut serve =
+        scratch.pdfx("serve", "-j 1").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    let mut requests = serve.stdin.take().unwrap();
+    writeln!(requests, "{}", json!({"command": ["sleep", "60"]})).unwrap();
+    rustix::io::ioctl_fionbio(&requests, true).unwrap();
+    let (piece, mut sent) =
+        (format!("{}\n", "x".repeat(4095)).repeat(16).replacen('\n', "x", 15), 0);
+    let patience = rustix::event::Timespec { tv_sec: 0, tv_nsec: 300_000_000 };
+    while sent < 64 << 20 {
+        let mut polled = [rustix::event::PollFd::new(&requests, rustix::event::PollFlags::OUT)];
+        if rustix::event::poll(&mut polled, Some(&patience)).unwrap() == 0 {
+            break;
+        }
+        sent += requests.write(&piece.as_bytes()[sent % piece.len()..]).unwrap();
+    }
+    signal(serve.id(), rustix::process::Signal::TERM);
+    serve.wait().unwrap();
+    assert!(sent < 40 << 20, "{sent}");
+}
+
+#[test]
+fn few_descriptors_mean_fewer_jobs_at_once_and_no_documents_left_behind() {
+    let scratch = Scratch::new();
+    scratch.write("in", "");
+    let request =
+        json!({"command": ["sh", "-c", "mkdir -p $(seq -s / 30); sleep 0.02"], "inputs": ["in"]});
+    scratch.write("requests", format!("{request}\n").repeat(24));
+    let ran = scratch
+        .host_sh("ulimit -n 128; $PDFX serve -j 24 < requests")
+        .fails(0, "room for 1 of 24 jobs");
+    assert_eq!(
+        (ran.stdout.matches("\"exit_status\":0").count(), scratch.leftovers().len()),
+        (24, 0)
+    );
 }

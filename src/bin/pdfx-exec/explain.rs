@@ -6,9 +6,9 @@ use pdfx_sandbox::Result;
 
 use crate::run;
 
-pub fn main(args: &run::Args) -> Result<u8> {
+pub fn main(args: &run::JobArgs) -> Result<u8> {
     let mut advice = String::new();
-    let status = args.perform(|command| {
+    let status = args.perform_here(|command| {
         let explanation = command.explain()?;
         advice = explanation.to_string();
         Ok(explanation.outcome)

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use pdfx_sandbox::internal::Context;
 use pdfx_sandbox::task::Interrupt;
 use pdfx_sandbox::{ErrorKind, Result};
@@ -16,6 +17,14 @@ pub static ALL: LazyLock<Interrupt> = LazyLock::new(Interrupt::default);
 
 /// The signals, which stay pending until [`listen`].
 pub struct Blocked(SigSet);
+
+impl Blocked {
+    /// For a caller that waits for them itself, in place of [`listen`].
+    pub fn descriptor(self) -> Result<SignalFd> {
+        SignalFd::with_flags(&self.0, SfdFlags::SFD_CLOEXEC)
+            .cannot(ErrorKind::Setup, "wait for signals")
+    }
+}
 
 /// Call this before any other thread starts.
 pub fn block() -> Result<Blocked> {
@@ -30,13 +39,22 @@ pub fn block() -> Result<Blocked> {
 }
 
 /// `then` runs once the jobs have been told.
-pub fn listen(Blocked(signals): Blocked, then: impl FnOnce() + Send + 'static) -> Result<()> {
+pub fn listen(signals: Blocked, then: impl FnOnce() + Send + 'static) -> Result<()> {
+    listen_for(signals, PATIENCE, then)
+}
+
+/// As [`listen`]. The process exits `patience` after the first signal.
+pub fn listen_for(
+    Blocked(signals): Blocked,
+    patience: Duration,
+    then: impl FnOnce() + Send + 'static,
+) -> Result<()> {
     let wait = move || {
         let Ok(signal) = signals.wait() else { return };
         ALL.pass_on(signal as i32);
         then();
         let _ = std::thread::Builder::new().spawn(move || {
-            std::thread::sleep(PATIENCE);
+            std::thread::sleep(patience);
             std::process::exit(128 + signal as i32)
         });
         // A second signal does not wait for the tool, and a third not for us.

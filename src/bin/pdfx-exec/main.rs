@@ -10,6 +10,7 @@ mod prlimit;
 mod report;
 mod run;
 mod serve;
+mod status;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -32,11 +33,13 @@ enum Cli {
     #[command(after_help = EXAMPLE)]
     Run(run::Args),
     /// Run one program, and list the paths and syscalls that it did not get
-    Explain(run::Args),
+    Explain(run::JobArgs),
     /// Run a program on each of many files, in parallel, each in its own sandbox
     Batch(batch::Args),
-    /// Take jobs as JSON Lines on stdin, and answer on stdout
+    /// Take jobs from clients on a Unix socket, or as JSON Lines on stdin
     Serve(serve::Args),
+    /// Show what a server is doing, and fail if it does not answer
+    Status(status::Args),
     /// Test whether this host can run the sandbox, and say what to fix
     Check(check::Args),
     /// Run a bubblewrap command line, as does a link named bwrap
@@ -99,6 +102,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Cli::Explain(args) => explain::main(&args),
         Cli::Batch(args) => batch::main(&args),
         Cli::Serve(args) => serve::main(&args),
+        Cli::Status(args) => status::main(&args),
         Cli::Check(args) => Ok(check::main(&args)),
         Cli::Bwrap(foreign) => Ok(bwrap::main(foreign.arguments)),
         Cli::Prlimit(foreign) => Ok(prlimit::main(foreign.arguments)),

@@ -27,6 +27,12 @@ pub fn tell(done: &Done) {
             say(ran, ran.hint());
         }
     }
+    if let Some(files) = &done.discarded {
+        say(
+            format_args!("the tool's files were discarded: {files}"),
+            Some("name those to keep with -o"),
+        );
+    }
     done.error.iter().for_each(|error| say(error, error.hint()));
 }
 
@@ -102,11 +108,13 @@ pub fn write_usage_error(error: &clap::Error) {
         };
         separate.or_else(joined).map(|value| Path::new(std::ffi::OsStr::from_bytes(value)))
     };
-    if let Some(path) = value_of(&["--report"]).filter(|_| error.use_stderr()) {
+    // With --resume the report is a journal, which a typing error must not cost.
+    let is_resumed = ours.iter().any(|argument| argument == "--resume");
+    if let Some(path) = value_of(&["--report"]).filter(|_| error.use_stderr() && !is_resumed) {
         let text = error.render().to_string();
         let message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
         let done = Done::from(usage(message).with_hint("see `pdfx-exec help`"));
-        let _ = ReportFile::create(path, value_of(&["--workspace", "-w"]))
+        let _ = pdfx_sandbox::task::ReportFile::create(path, value_of(&["--workspace", "-w"]))
             .and_then(|file| file.write(&done.report()));
     }
 }

@@ -1,23 +1,36 @@
-//! `run`: one job, with this process as its launcher.
+//! `run`: one job, with this process as its launcher or as a server's client.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use pdfx_sandbox::internal::without_launcher;
-use pdfx_sandbox::task::{Done, Streams, Task};
-use pdfx_sandbox::{Command, Outcome, Policy, Result, Sandbox, Wanted};
+use pdfx_sandbox::internal::{Context, without_launcher};
+use pdfx_sandbox::task::{Client, Done, Executor, ReportFile, Streams, Task};
+use pdfx_sandbox::{Command, ErrorKind, Outcome, Policy, Result, Sandbox, Wanted};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::interrupt;
-use crate::options::{FileArgs, PolicyArgs};
-use crate::report::ReportFile;
+use crate::options::{ConnectArgs, FileArgs, PolicyArgs};
+use crate::{interrupt, usage};
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    job: JobArgs,
+    #[command(flatten)]
+    connect: ConnectArgs,
+}
+
+/// What `explain` takes too.
+#[derive(clap::Args)]
+pub struct JobArgs {
     /// The program, looked up on PATH, and its arguments. No shell is involved
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
     /// Run nothing, and print the whole plan
     #[arg(long)]
     dry_run: bool,
+    /// Stop the job, as after SIGTERM, when the thread that started pdfx-exec ends
+    #[arg(long)]
+    die_with_parent: bool,
     #[command(flatten)]
     files: FileArgs,
     #[command(flatten)]
@@ -25,14 +38,17 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<u8> {
-    args.perform(Command::run)
+    match args.connect.socket() {
+        Some(socket) => args.job.perform_through(socket),
+        None => args.job.perform_here(Command::run),
+    }
 }
 
 fn sandbox(policy: Policy) -> Result<Sandbox> {
     without_launcher(Sandbox::builder().policy(policy)).build()
 }
 
-impl Args {
+impl JobArgs {
     fn task(&self) -> Result<Task> {
         Ok(Task {
             inputs: self.files.inputs()?,
@@ -43,30 +59,47 @@ impl Args {
         })
     }
 
-    pub fn perform(&self, run: impl FnOnce(&mut Command) -> Result<Outcome>) -> Result<u8> {
+    pub fn perform_here(&self, run: impl FnOnce(&mut Command) -> Result<Outcome>) -> Result<u8> {
         let policy = self.policy.policy();
         if self.dry_run {
             let plan = self.task()?.dry_run(&sandbox(policy?)?.job()?)?;
             return crate::print(plan.as_bytes()).map(|()| 0);
         }
-        let workspace = policy.as_ref().ok().and_then(|policy| policy.workspace.as_deref());
-        let report = self
-            .files
-            .report
-            .as_deref()
-            .map(|path| ReportFile::create(path, workspace))
-            .transpose()?;
-        let prepared = policy.and_then(|policy| {
-            let (task, signals) = (self.task()?, interrupt::block()?);
+        let workspace = policy.as_ref().ok().and_then(|policy| policy.workspace.clone());
+        self.reported(workspace.as_deref(), |signals| {
+            let (policy, task) = (policy?, self.task()?);
             let job = sandbox(policy)?.job()?;
-            interrupt::listen(signals, || ()).map(|()| (task, job))
-        });
-        let done = match prepared {
-            Ok((task, job)) => task.perform_in(Ok(job), &interrupt::ALL, |command| {
-                run(Streams::Inherit.connect(command))
-            }),
-            Err(error) => Done::from(error),
-        };
+            interrupt::listen(signals, || ())?;
+            let run = |command: &mut Command| run(Streams::Inherit.connect(command));
+            Ok(task.perform_in(Ok(job), &interrupt::ALL, run))
+        })
+    }
+
+    fn perform_through(&self, socket: PathBuf) -> Result<u8> {
+        if self.dry_run {
+            return Err(usage("--dry-run cannot show a server's plan")
+                .with_hint("run it beside the server, without --connect and PDFX_SOCKET"));
+        }
+        self.reported(None, |signals| {
+            let client =
+                Client::new(socket, self.policy.changes()?).with_signals(signals.descriptor()?);
+            Ok(Executor::Server(client).perform(&self.task()?, Streams::Inherit, &interrupt::ALL))
+        })
+    }
+
+    /// Reports what came of `work`, and returns the exit status.
+    fn reported(
+        &self,
+        workspace: Option<&Path>,
+        work: impl FnOnce(interrupt::Blocked) -> Result<Done>,
+    ) -> Result<u8> {
+        if self.die_with_parent {
+            set_parent_process_death_signal(Some(Signal::TERM))
+                .cannot(ErrorKind::Setup, "watch the parent process")?;
+        }
+        let report = self.files.report.as_deref().map(|path| ReportFile::create(path, workspace));
+        let report = report.transpose()?;
+        let done = interrupt::block().and_then(work).unwrap_or_else(Done::from);
         let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
         crate::report::tell(&done);
         reported.map(|()| done.exit_status())

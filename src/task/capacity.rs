@@ -1,0 +1,29 @@
+//! Fits a server's jobs into its descriptors. With none left, it could not even remove a workspace.
+
+use rustix::process::{Resource, getrlimit};
+
+/// The launcher, the store, the standard streams, and a sandbox that the pool is building.
+const FIXED: usize = 32;
+/// A job's pipes, channels and relays, or the walk that removes its folder, and its client's files.
+const PER_JOB: usize = 48;
+const PER_WARM: usize = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capacity {
+    pub jobs: usize,
+    pub warm: usize,
+    /// The descriptors that are left for clients whose jobs are not running.
+    pub spare: usize,
+}
+
+impl Capacity {
+    /// As many of `jobs` and `warm` as this process's limit allows, and at least one job.
+    pub fn fit(jobs: usize, warm: usize) -> Self {
+        let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
+        let free = limit.unwrap_or(usize::MAX).saturating_sub(FIXED);
+        let share = free - free / 4;
+        let jobs = jobs.min(share / PER_JOB).max(1);
+        let warm = warm.min(share.saturating_sub(jobs * PER_JOB) / PER_WARM);
+        Self { jobs, warm, spare: free.saturating_sub(jobs * PER_JOB + warm * PER_WARM) }
+    }
+}

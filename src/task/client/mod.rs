@@ -1,0 +1,229 @@
+//! Performs tasks through a server. The client opens every file, so its own rights apply.
+
+mod exchange;
+mod relay;
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::iter::Peekable;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use nix::sys::signalfd::SignalFd;
+use serde_json::{Map, Value};
+
+use super::wire::{self, Connection, Entry, Fault, Inputs, JobRequest, MAX_DESCRIPTORS};
+use super::wire::{Passable, Reply, Request, ServerStatus, Text};
+use super::{Done, Input, Interrupt, Problem, Streams, Task};
+use crate::workspace::{Name, Source};
+use crate::{Delivery, Error, ErrorKind, Result};
+use exchange::Exchange;
+use relay::Relays;
+
+/// In one message.
+const MAX_ENTRIES: usize = 64;
+
+#[derive(Debug)]
+pub struct Client {
+    socket: PathBuf,
+    policy: Map<String, Value>,
+    env: Vec<(Text, Text)>,
+    signals: Option<SignalFd>,
+}
+
+impl Client {
+    /// `policy` holds the keys that the user set. Nothing is connected yet.
+    pub fn new(socket: PathBuf, mut policy: Map<String, Value>) -> Self {
+        // The variables go to the command, so that the server never looks up a name in its own.
+        let entries = policy.remove("env").map(serde_json::from_value::<Vec<Text>>);
+        let env = entries.into_iter().flatten().flatten().filter_map(variable).collect();
+        Self { socket, policy, env, signals: None }
+    }
+
+    /// Raises the interrupt for each signal of `signals`, so that no thread need wait for them.
+    #[must_use]
+    pub fn with_signals(self, signals: SignalFd) -> Self {
+        Self { signals: Some(signals), ..self }
+    }
+
+    pub fn status(&self) -> Result<ServerStatus, Problem> {
+        let connection = self.connect()?;
+        // A server that turns us away may have closed already. Its reply says why.
+        let _ = connection.send(&Request::Status, &[]);
+        match connection.receive(|_, _| Ok(())).map_err(|fault| self.lost(fault))?.0 {
+            Reply::Status(status) => Ok(status),
+            Reply::Done { done, .. } => Err(done.error.unwrap_or(self.lost(Fault::Unexpected))),
+            _ => Err(self.lost(Fault::Unexpected)),
+        }
+    }
+
+    pub(super) fn perform(
+        &self,
+        task: &Task,
+        streams: Streams,
+        interrupt: &Interrupt,
+        delivery: impl FnOnce(i32) -> Delivery,
+    ) -> Done {
+        let mut done = Done::default();
+        let worked = self.connect().and_then(|connection| {
+            let mut exchange = Exchange::new(self, connection, interrupt);
+            let (outputs, fds) = self.run(task, streams, &mut exchange, &mut done)?;
+            match done.outcome.as_ref().and_then(super::Ran::code) {
+                Some(code) if !outputs.is_empty() => {
+                    deliver(&delivery(code), &outputs, fds, &mut exchange, &mut done)
+                }
+                _ => Ok(()),
+            }
+        });
+        done.error = worked.err().or(done.error);
+        done.conclude(interrupt)
+    }
+
+    fn connect(&self) -> Result<Connection, Problem> {
+        let address = rustix::net::SocketAddrUnix::new(&self.socket).map_err(io::Error::from);
+        address.and_then(|address| Connection::to(&address)).map_err(|error| {
+            let message = format!("cannot reach the server at {:?}: {error}", self.socket);
+            let (hint, retryable) = match error.kind() {
+                io::ErrorKind::PermissionDenied => (
+                    "this user needs write access to the socket: add it to the socket's group",
+                    false,
+                ),
+                io::ErrorKind::InvalidFilename => ("a socket's path has at most 107 bytes", false),
+                _ => ("start one with `pdfx-exec serve --socket PATH`", true),
+            };
+            Problem { hint: Some(hint.into()), retryable, ..Problem::server_unavailable(message) }
+        })
+    }
+
+    fn lost(&self, fault: Fault) -> Problem {
+        let socket = &self.socket;
+        match fault {
+            Fault::Closed | Fault::Stalled | Fault::Io(_) => {
+                Problem::server_unavailable(format!("lost the server at {socket:?}: {fault}"))
+            }
+            _ => Problem::server_mismatch(format!("cannot use the server at {socket:?}: {fault}")),
+        }
+    }
+
+    /// Fills in `done`, and returns the names of the outputs with the first of their descriptors.
+    fn run(
+        &self,
+        task: &Task,
+        streams: Streams,
+        exchange: &mut Exchange<'_>,
+        done: &mut Done,
+    ) -> Result<(Vec<Text>, Vec<OwnedFd>), Problem> {
+        let ends = exchange.relays.streams(streams)?;
+        let present = ends.each_ref().map(Option::is_some);
+        let mut fds = Vec::from_iter(ends.into_iter().flatten());
+        let mut sources = task.inputs.iter().flat_map(walk).peekable();
+        let request = JobRequest {
+            command: task.command.iter().map(Text::new).collect(),
+            env: self.env.clone(),
+            policy: self.policy.clone(),
+            outputs: Vec::from_iter(task.outputs.iter().map(|wanted| wire::Output {
+                name: Text::new(wanted.as_path()),
+                pattern: wanted.is_pattern(),
+                optional: wanted.is_optional(),
+            })),
+            streams: present,
+            inputs: next_inputs(&mut sources, &mut fds, &exchange.relays)?,
+        };
+        exchange.send(&Request::Job(request.into()), fds)?;
+        loop {
+            let mut fds = Vec::new();
+            let inputs = next_inputs(&mut sources, &mut fds, &exchange.relays)?;
+            match exchange.receive()? {
+                (Reply::More, _) => exchange.send(&Request::Inputs(inputs), fds)?,
+                (Reply::Done { done: theirs, outputs }, files) => {
+                    *done = *theirs;
+                    done.outcome.iter_mut().try_for_each(|ran| exchange.finish_streams(ran))?;
+                    return Ok((outputs, files));
+                }
+                _ => return Err(self.lost(Fault::Unexpected)),
+            }
+        }
+    }
+}
+
+/// Reads `NAME=VALUE`, or `NAME` for this process's value if it has one.
+fn variable(Text(entry): Text) -> Option<(Text, Text)> {
+    let mut parts =
+        entry.as_bytes().splitn(2, |byte| *byte == b'=').map(std::ffi::OsStr::from_bytes);
+    let name = parts.next()?;
+    let value = parts.next().map(OsString::from).or_else(|| std::env::var_os(name))?;
+    Some((Text::new(name), Text(value)))
+}
+
+type Walked = Result<(Name, Source<'static>)>;
+
+fn walk(input: &Input) -> Box<dyn Iterator<Item = Walked>> {
+    match Name::new(&input.name, ErrorKind::Input) {
+        Ok(name) => Box::new(Source::walk(name, &input.path, None)),
+        Err(error) => Box::new(std::iter::once(Err(error))),
+    }
+}
+
+/// As many entries as fit in a message that has `fds` already.
+fn next_inputs(
+    sources: &mut Peekable<impl Iterator<Item = Walked>>,
+    fds: &mut Vec<OwnedFd>,
+    relays: &Relays,
+) -> Result<Inputs> {
+    let mut entries = Vec::new();
+    while fds.len() < MAX_DESCRIPTORS && entries.len() < MAX_ENTRIES {
+        let Some((name, source)) = sources.next().transpose()? else { break };
+        let entry = match source {
+            Source::Link(target) => Entry::Link(Text::new(target)),
+            Source::File(file, _) if Passable::of(file.as_fd()).is_some() => {
+                fds.push(file.into());
+                Entry::File { modified: None }
+            }
+            Source::File(file, modified) => {
+                fds.push(relays.input(file.into(), name.as_path())?);
+                Entry::File { modified: modified.filter(|time| *time >= SystemTime::UNIX_EPOCH) }
+            }
+            _ => Entry::Folder,
+        };
+        entries.push((Text::new(name.as_path()), entry));
+    }
+    Ok(Inputs { entries, more: sources.peek().is_some() })
+}
+
+fn deliver(
+    delivery: &Delivery,
+    outputs: &[Text],
+    first: Vec<OwnedFd>,
+    exchange: &mut Exchange<'_>,
+    done: &mut Done,
+) -> Result<(), Problem> {
+    // A server chooses no more of what is written here than a tool does.
+    let is_wanted = |name: &Path| delivery.outputs.iter().any(|wanted| wanted.matches(name));
+    let mut ready = VecDeque::from(first);
+    let names = outputs.iter().map(|name| Name::new(name.as_path(), ErrorKind::OutputUnsafe));
+    let names = names.collect::<Result<Vec<_>, Error>>()?;
+    let mut coming = names.iter();
+    let open = |name: &Name| loop {
+        if ready.is_empty() {
+            exchange.send(&Request::More, Vec::new())?;
+            ready = match exchange.receive()? {
+                (Reply::Outputs, files) => files.into(),
+                (Reply::Done { done, .. }, _) if done.error.is_some() => {
+                    return Err(done.error.unwrap_or_else(|| exchange.unexpected()));
+                }
+                _ => return Err(exchange.unexpected()),
+            };
+        }
+        let (file, next) =
+            ready.pop_front().zip(coming.next()).ok_or_else(|| exchange.unexpected())?;
+        if next == name {
+            return Ok(File::from(file));
+        }
+    };
+    let wanted = names.iter().filter(|name| is_wanted(name.as_path())).cloned().collect();
+    delivery.copy(wanted, None, open, |file| done.delivered.push(file))
+}

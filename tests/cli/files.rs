@@ -1,0 +1,138 @@
+//! Inputs that never end, outputs, and what `run` says about files.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[test]
+fn endless_input_stops_at_the_limit_for_all_inputs_together() {
+    let scratch = Scratch::new();
+    scratch
+        .host_sh("ln -s /dev/zero endless; mkdir dir; head -c 600 endless | tee one dir/two")
+        .ok();
+    scratch.run("--max-input 1200 -i one -i dir", &["true"]).ok();
+    for options in [
+        "--max-input 1199 -i one -i dir",
+        "--max-input 1M -i endless",
+        "--max-input 1M --in-memory -i endless",
+    ] {
+        assert_eq!(
+            scratch.run(options, &["true"]).fails(125, "--max-input").report["error"]["code"],
+            "input"
+        );
+    }
+    assert_eq!(scratch.leftovers().len(), 0);
+
+    let sandbox = scratch.builder().max_input(10).build().unwrap();
+    let mut job = sandbox.job().unwrap();
+    job.add_input_from("endless", std::io::repeat(0)).unwrap_err();
+    job.add_input("six", "123456").unwrap();
+    job.add_input("five", "12345").unwrap_err();
+    assert_eq!(job.command("ls").run().unwrap().stdout, b"six\n");
+}
+
+#[test]
+fn stalled_input_ends_at_the_timeout_and_on_a_signal() {
+    let scratch = Scratch::new();
+    scratch.host_sh("mkfifo fifo").ok();
+    scratch.run("-i fifo --timeout 100ms", &["true"]).hits("timeout");
+    let writer = fs::File::options().read(true).write(true).open(scratch.join("fifo")).unwrap();
+    scratch.run("-i fifo --timeout 100ms", &["true"]).hits("timeout");
+    drop(writer);
+
+    let mut run = scratch.pdfx("run", "-i fifo --timeout 1h -- true").spawn().unwrap();
+    eventually("the copy begins", || !scratch.host_sh("find tmp -name fifo").stdout.is_empty());
+    signal(run.id(), Signal::TERM);
+    assert_eq!((run.wait().unwrap().code(), scratch.leftovers().len()), (Some(143), 0));
+
+    let late = "(sleep 0.1; echo late > fifo) & bash -c '$PDFX run -i fifo --input-as <(echo early) in -- cat in fifo'";
+    assert_eq!(scratch.host_sh(late).ok(), "early\nlate\n");
+}
+
+#[test]
+fn delivery_keeps_the_holes_of_a_sparse_file() {
+    let scratch = Scratch::new();
+    let script = "echo a > $0; truncate -s 20M $0; echo b >> $0; truncate -s 60M $0";
+    scratch.run("-o out", &["sh", "-c", script, "out"]).ok();
+    scratch.command("sh").args(["-c", script, "expected"]).ran().ok();
+    scratch.host_sh("cmp out expected").ok();
+    assert!(fs::metadata(scratch.join("out")).unwrap().blocks() * 512 < 8 << 20);
+}
+
+#[test]
+fn folders_of_outputs_are_there_for_the_tool() {
+    let scratch = Scratch::new();
+    let options = "-o a/b/x.txt -o pages/p-*.png -o deep/**/y --optional-output maybe/z";
+    assert_eq!(
+        scratch.sh(options, "touch a/b/x.txt pages/p-1.png deep/y; ls . deep").ok(),
+        ".:\na\ndeep\nmaybe\npages\n\ndeep:\ny\n"
+    );
+    assert!(scratch.join("pages/p-1.png").exists() && !scratch.join("maybe").exists());
+}
+
+#[test]
+fn failure_names_an_argument_that_is_a_path_of_the_host() {
+    let scratch = Scratch::new();
+    let absolute = scratch.write("in.pdf", "").display().to_string();
+    for argument in ["in.pdf", "./in.pdf", &absolute, &format!("--file={absolute}")] {
+        scratch
+            .run("", &["false", argument])
+            .fails(1, "in.pdf\" is on the host, where the job cannot see it");
+    }
+    let visible = [
+        "false",
+        "in.pdf",
+        "/work/in.pdf",
+        "/bin/sh",
+        "/etc/passwd",
+        "/dev/null",
+        "/tmp",
+        ".",
+        "tmp",
+        "absent",
+    ];
+    assert_eq!(scratch.run("-i in.pdf", &visible).stderr, "");
+    assert_eq!(scratch.run("", &["true", "in.pdf"]).stderr, "");
+}
+
+#[test]
+fn run_says_when_it_discards_the_tools_files() {
+    let scratch = Scratch::new();
+    scratch.write("in", "");
+    scratch.workspace("kept");
+    scratch.sh("-i in", "touch a b c d").fails(0, "discarded: \"a\", \"b\", \"c\", and 1 more");
+    for (options, script) in
+        [("-i in", "cat in; touch /tmp/x"), ("-o a", "touch a b"), ("-w kept", "touch a")]
+    {
+        assert_eq!(scratch.sh(options, script).stderr, "", "{options}");
+    }
+}
+
+#[test]
+fn report_is_whole_or_absent_and_keeps_its_mode() {
+    let scratch = Scratch::new();
+    chmod(scratch.write("real.json", "stale"), 0o640);
+    scratch.host_sh("ln -s real.json report.json").ok();
+    scratch.run("", &["true"]).ok();
+    assert_eq!(fs::symlink_metadata(scratch.join("real.json")).unwrap().mode(), 0o100640);
+
+    let killed = "$PDFX run --report real.json -- sh -c 'echo; sleep 30' > ready & until test -s ready; do sleep 0.01; done; kill -9 $!";
+    scratch.host_sh(killed).ok();
+    assert!(!scratch.join("real.json").exists());
+    scratch.host_sh("ulimit -f 0; exec $PDFX run --report real.json --no-such-flag -- true");
+    assert!(!scratch.join("real.json").exists());
+}
+
+#[test]
+fn job_can_be_tied_to_the_life_of_its_caller() {
+    let (scratch, seconds) = (Scratch::new(), unique_seconds());
+    let script = format!(
+        "$PDFX run --die-with-parent --report report.json -- sh -c 'echo; sleep {seconds}' > ready 2>&1 & until test -s ready; do sleep 0.01; done"
+    );
+    scratch.host_sh(&script).ok();
+    eventually("the job ends", || processes_with(&seconds).is_empty());
+    assert!(scratch.read("report.json").contains("\"cancelled\""));
+}

@@ -1,10 +1,14 @@
 //! How many jobs run at once.
 
+use std::fs;
 use std::num::NonZeroUsize;
+use std::path::Path;
+
+use pdfx_sandbox::internal::units::{Size, Unit};
 
 #[derive(clap::Args)]
 pub struct Parallelism {
-    /// How many jobs run at once [default: the number of cores]
+    /// How many jobs run at once [default: the cores that this process may use; for batch, no more than its memory limit holds]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 }
@@ -15,6 +19,43 @@ impl Parallelism {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
         let hard = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+        // This heeds the CPU affinity, and the cgroups' CPU quotas.
         self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
     }
+
+    /// By default, so few that each job can reach its `budget` before the container is out of memory.
+    pub fn workers_within_memory(&self, budget: u64) -> usize {
+        let workers = self.workers();
+        let limit = memory_limit().filter(|_| self.jobs.is_none() && budget < u64::MAX);
+        let Some(limit) = limit else { return workers };
+        let fitting = (limit / budget.max(1)).clamp(1, workers as u64) as usize;
+        if fitting < workers {
+            let (limit, budget) = (Size::format(limit), Size::format(budget));
+            crate::say(
+                format_args!(
+                    "running {fitting} at a time: memory is limited to {limit}, and each job may use {budget}"
+                ),
+                Some("lower --memory, or pass -j"),
+            );
+        }
+        fitting
+    }
+}
+
+/// The lowest limit of this process's cgroup and those above it, in version 1 or 2.
+///
+/// A container may see its own group at the top of the mount, where the search ends in any case.
+fn memory_limit() -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let places =
+        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
+            ("", group) => Some(("/sys/fs/cgroup", group, "memory.max")),
+            ("memory", group) => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+            _ => None,
+        });
+    let files = places.flat_map(|(mount, group, file)| {
+        let groups = Path::new(group.trim_start_matches('/')).ancestors();
+        groups.map(move |group| Path::new(mount).join(group).join(file))
+    });
+    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
 }

@@ -1,4 +1,36 @@
+mod inputs;
+mod outputs;
+mod resume;
+mod scale;
+
+use serde_json::Value;
+
 use crate::support::*;
+
+/// `pdfx-exec batch OPTIONS -- sh -c SCRIPT {} {stem}`
+fn batch(scratch: &Scratch, options: &str, script: &str) -> std::process::Command {
+    let mut command = scratch.pdfx("batch", options);
+    command.args(["--", "sh", "-c", script, "{}", "{stem}"]);
+    command
+}
+
+/// Copies the input to its stem with `.txt`, and prints the stem.
+const COPY: &str = r#"cp "$0" "$1.txt"; echo "$1""#;
+
+/// Files that hold their own paths.
+fn files(scratch: &Scratch, names: &str) {
+    names.split(' ').for_each(|name| drop(scratch.write(name, name)));
+}
+
+/// All files below a folder, hidden folders too, sorted and joined by spaces.
+fn tree(scratch: &Scratch, folder: &str) -> String {
+    let find = format!("cd {folder}; find * .[!.]* -type f -o -name '.*' | LC_ALL=C sort | xargs");
+    scratch.host_sh(&find).ok().trim().into()
+}
+
+fn lines(scratch: &Scratch, report: &str) -> Vec<Value> {
+    scratch.read(report).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
 
 #[test]
 fn each_file_gets_its_own_sandbox_and_a_bad_one_stops_no_other() {
@@ -17,8 +49,7 @@ fn each_file_gets_its_own_sandbox_and_a_bad_one_stops_no_other() {
     for name in ["a", "-v", "x y[1]", "{}"] {
         assert_eq!(scratch.read(format!("out/{name}.txt")), name);
     }
-    let lines: Vec<serde_json::Value> =
-        scratch.read("lines").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines = lines(&scratch, "lines");
     assert_eq!(lines.len(), 5);
     assert!(lines.iter().all(|line| (line["input"] == "in/bad.doc") == (line["exit_code"] == 1)));
     assert_eq!(scratch.leftovers().len(), 0);
@@ -90,4 +121,26 @@ fn progress_is_drawn_only_on_a_terminal() {
     assert!(
         scratch.host_sh(&format!("TERM=xterm script -qec '{batch}' /dev/null")).ok().contains("/3")
     );
+}
+
+#[test]
+fn default_parallelism_fits_the_containers_memory() {
+    let scratch = Scratch::new();
+    files(&scratch, "in/a in/b");
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let within = |limit: &str, options: &str| {
+        let script = format!(
+            "mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir memory
+             echo {limit} | tee memory.max > memory/memory.limit_in_bytes; cd - > /dev/null
+             {} $PDFX batch {options} --each in -- true",
+            if is_root() { "" } else { "unshare -U --map-user=1 --map-group=1" },
+        );
+        scratch.host_sh_with_mounts(&script).fails(0, "2 succeeded").stderr
+    };
+    let lowered = "running 1 at a time: memory is limited to 3G, and each job may use 2G";
+    assert_eq!(within("3221225472", "").contains(lowered), cores > 1);
+    for (limit, options) in [("3221225472", "-j 2"), ("1099511627776", "--memory 64M"), ("max", "")]
+    {
+        assert!(!within(limit, options).contains("at a time"), "{limit} {options}");
+    }
 }

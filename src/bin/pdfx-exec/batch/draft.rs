@@ -1,0 +1,185 @@
+//! A job's outputs arrive in a hidden folder, and get their names once it is known how the job went.
+//!
+//! The folder is named after the input and stays until the job's line is written. So the next run
+//! of an input that was interrupted finds what the last one left.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, Metadata, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use pdfx_sandbox::internal::Context;
+use pdfx_sandbox::{Delivered, Error, ErrorKind, Result};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::digest;
+use super::plan::{Plan, name};
+
+pub const PREFIX: &str = ".pdfx-batch-";
+
+pub struct Draft<'a> {
+    plan: &'a Plan,
+    input: &'a Path,
+    target: PathBuf,
+    pub folder: PathBuf,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(plan: &'a Plan, input: &'a Path) -> Self {
+        let (target, absolute) = (plan.folder(input), plan.absolute(input));
+        let id = digest::stable([absolute.as_os_str().as_bytes(), plan.recipe.outputs.as_bytes()]);
+        Self { plan, input, folder: target.join(format!("{PREFIX}{id:016x}")), target }
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.folder.exists()
+    }
+
+    /// What cannot be removed makes the next delivery fail, with its own message.
+    pub fn clear(&self) {
+        if fs::remove_dir(&self.folder).is_err_and(|e| e.kind() != io::ErrorKind::NotFound) {
+            let _ = fs::remove_dir_all(&self.folder);
+        }
+    }
+
+    /// Call this when a success is on record.
+    pub fn forget_names(&self) {
+        if self.has_patterns() {
+            let _ = fs::remove_file(self.names_file());
+        }
+    }
+
+    /// Gives a failed job's files names that nobody takes for finished ones.
+    pub fn place_partial(&self, files: &mut [Delivered]) -> Result<()> {
+        for file in files {
+            let path = self.target.join(&file.name).with_added_extension("partial");
+            let old = self.prepare(&path)?;
+            move_to(file, path, old.as_ref())?;
+        }
+        Ok(())
+    }
+
+    /// Checks every name before it takes the first. `earlier` outputs of this input are replaced,
+    /// or else removed: a document that got shorter must not keep its last page.
+    pub fn place(&self, files: &mut [Delivered], earlier: &[PathBuf]) -> Result<()> {
+        let mut own: BTreeSet<_> = earlier.iter().filter_map(|path| self.name_of(path)).collect();
+        if self.has_patterns() {
+            let noted = fs::read(self.names_file()).unwrap_or_default();
+            let noted =
+                noted.split_inclusive(|byte| *byte == 0).filter_map(|n| n.strip_suffix(b"\0"));
+            own.extend(
+                noted.filter_map(|name| self.name_of(&self.target.join(OsStr::from_bytes(name)))),
+            );
+        }
+        let mut moves = Vec::new();
+        for file in &*files {
+            let path = self.target.join(&file.name);
+            let old = self.prepare(&path)?;
+            let may_replace =
+                self.plan.overwrite || own.contains(&file.name) || self.is_named(file);
+            if old.is_some() && !may_replace {
+                return Err(exists(&path));
+            }
+            moves.push((path, old));
+        }
+        own.extend(files.iter().map(|file| file.name.clone()));
+        if self.has_patterns() && !files.is_empty() {
+            self.note_names(&own)?;
+        }
+        for (file, (path, old)) in files.iter_mut().zip(moves) {
+            move_to(file, path, old.as_ref())?;
+            own.remove(&file.name);
+        }
+        let stale = own.iter().map(|name| self.target.join(name));
+        for path in stale.filter(|path| self.plan.key(path) != self.plan.key(self.input)) {
+            let _ = fs::remove_file(path);
+        }
+        Ok(())
+    }
+
+    fn has_patterns(&self) -> bool {
+        self.plan.outputs.iter().any(|output| output.is_pattern())
+    }
+
+    fn is_named(&self, file: &Delivered) -> bool {
+        let mut literal = self.plan.outputs.iter().filter(|output| !output.is_pattern());
+        literal.any(|output| output.name(name(self.input)) == file.name)
+    }
+
+    /// The name of a path in the target folder. No other is ours, whatever a report says.
+    fn name_of(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.plan.absolute(path).strip_prefix(self.plan.absolute(&self.target)).ok()?.into())
+    }
+
+    fn names_file(&self) -> PathBuf {
+        self.folder.with_added_extension("names")
+    }
+
+    /// A pattern replaces no file, unless this note shows that an interrupted run made it.
+    fn note_names(&self, names: &BTreeSet<PathBuf>) -> Result<()> {
+        let text = names.iter().flat_map(|name| name.as_os_str().as_bytes().iter().chain(b"\0"));
+        let path = self.names_file();
+        let mut file = fs::File::options();
+        (file.append(true).create(true).open(&path))
+            .and_then(|mut file| {
+                io::Write::write_all(&mut file, &text.copied().collect::<Vec<_>>())
+            })
+            .cannot_at(ErrorKind::Delivery, "write", &path)
+    }
+
+    /// Makes the folders for `path`, and returns what is there. The tool chose these names, so no
+    /// link is followed.
+    fn prepare(&self, path: &Path) -> Result<Option<Metadata>> {
+        let look = || {
+            let mut folder = self.target.clone();
+            for part in
+                path.parent().and_then(|p| p.strip_prefix(&self.target).ok()).into_iter().flatten()
+            {
+                folder.push(part);
+                let made = fs::create_dir(&folder);
+                if !folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                    return Err(made.err().unwrap_or(Errno::NOTDIR.into()));
+                }
+            }
+            match path.symlink_metadata() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                Ok(old) if old.is_dir() => Err(Errno::ISDIR.into()),
+                other => other.map(Some),
+            }
+        };
+        look().cannot_at(ErrorKind::Delivery, "deliver", path)
+    }
+}
+
+fn move_to(file: &mut Delivered, path: PathBuf, old: Option<&Metadata>) -> Result<()> {
+    let moved = match old {
+        Some(old) => take_rights(&file.path, old).and_then(|()| fs::rename(&file.path, &path)),
+        None => match renameat_with(CWD, &file.path, CWD, &path, RenameFlags::NOREPLACE) {
+            Err(Errno::EXIST) => return Err(exists(&path)),
+            // NFS lacks the flag. The name was free a moment ago.
+            Err(Errno::INVAL) => fs::rename(&file.path, &path),
+            other => other.map_err(Into::into),
+        },
+    };
+    moved.cannot_at(ErrorKind::Delivery, "deliver", &path)?;
+    file.path = path;
+    Ok(())
+}
+
+/// A private file stays private. Only root can keep another's ownership.
+fn take_rights(new: &Path, old: &Metadata) -> io::Result<()> {
+    if !old.is_file() {
+        return Ok(());
+    }
+    let _ = std::os::unix::fs::lchown(new, Some(old.uid()), Some(old.gid()));
+    fs::set_permissions(new, Permissions::from_mode(old.mode() & 0o666))
+}
+
+fn exists(path: &Path) -> Error {
+    Error::new(ErrorKind::OutputExists, format!("{path:?} exists, and was not replaced"))
+        .with_hint("pass --overwrite: without it, a pattern replaces only what --resume knows of")
+}

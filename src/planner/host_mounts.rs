@@ -34,7 +34,9 @@ pub fn show_tables(view: &mut FileView, policy: &Policy) -> io::Result<Vec<Route
         }
         for top in SETTINGS_FOLDERS {
             for route in view.matching(top.as_ref(), SETTINGS)? {
-                view.extend(setting(view, &route)?);
+                if !has_closed_policy(&route) {
+                    view.extend(setting(view, &route)?);
+                }
                 settings.extend(route.is_folder.then_some(route));
             }
         }
@@ -54,6 +56,15 @@ pub fn show_tables(view: &mut FileView, policy: &Policy) -> io::Result<Vec<Route
         view.find(path)?.inspect(|route| view.show(route));
     }
     Ok(settings)
+}
+
+/// Whether a root caller's tool, which is another user, could not read ImageMagick's security
+/// policy here, and would run without it. The files of such a folder are taken one by one later.
+fn has_closed_policy(folder: &Route) -> bool {
+    let lacks = |path: &Path, bits| path.metadata().is_ok_and(|found| found.mode() & bits != bits);
+    matches("ImageMagick*", folder.real.file_name().unwrap_or_default().as_bytes())
+        && rustix::process::geteuid().is_root()
+        && (lacks(&folder.real, 0o001) || lacks(&folder.real.join("policy.xml"), 0o004))
 }
 
 /// The entries that hide what [`HIDDEN`] lists in a folder of software.

@@ -1,11 +1,13 @@
 //! A tool's own files around its program: never the application or home folder that holds them.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+use rustix::fs::FileType;
 
 use super::system_view::SETTINGS;
 use super::view::{FileView, Route, if_present, list};
@@ -164,12 +166,23 @@ pub fn wrapped(view: &FileView, script: &Path) -> io::Result<Vec<Route>> {
             continue;
         };
         let Some(named) = view.find(prefix.join(path))? else { continue };
-        let is_program =
-            named.real.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
-        found.extend(software_folder(view, prefix, top.as_ref())?);
+        let is_program = named.is_file && is_code(&named.real);
+        let holds_code = |(name, kind): (OsString, FileType)| match kind.is_dir() {
+            true => name == "bin" || name == "program",
+            false => is_code(&named.real.join(name)),
+        };
+        // A wrapper also names the folders of its logs and uploads.
+        if is_program || list(&named.real)?.into_iter().any(holds_code) {
+            found.extend(software_folder(view, prefix, top.as_ref())?);
+        }
         found.extend((is_program && named.real.starts_with(prefix)).then_some(named));
     }
     Ok(found)
+}
+
+fn is_code(file: &Path) -> bool {
+    file.extension().is_some_and(|end| ["jar", "py", "js", "pl"].iter().any(|code| end == *code))
+        || file.metadata().is_ok_and(|found| found.mode() & 0o111 != 0)
 }
 
 /// The path that `text` starts with.

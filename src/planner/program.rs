@@ -262,7 +262,7 @@ impl Resolver<'_> {
         for part in prefix::wrapped(self.view, script).cannot_at(kind, "read", script)? {
             match part.is_folder {
                 true => self.need(&part),
-                // What a wrapper names may be no program at all. If it is one, it needs its own.
+                // A jar is no program of its own, and is shown all the same.
                 false => drop(self.add(&part.real, None)),
             }
         }

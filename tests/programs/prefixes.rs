@@ -31,8 +31,9 @@ fn conda_wrapper_runs_a_program_in_a_folder_beside_bin() {
     scratch.cc("env/suite/program/real", OPENS, "");
     let unseen = ["env/etc/token", "env/notes/secret"];
     for start in ["$(dirname \"$0\")/..", "${0%/bin/*}", &scratch.at("env")] {
-        let text =
-            format!("#!/bin/sh\n: {start}/etc/token\nexec \"{start}/suite/program/real\" \"$@\"");
+        let text = format!(
+            "#!/bin/sh\n: {start}/etc/token {start}/notes\nexec \"{start}/suite/program/real\" \"$@\""
+        );
         let wrapper = scratch.script("env/bin/tool", &text);
         scratch.assert_sees("", &wrapper, &["env/suite/data"], &unseen);
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::build::{Build, VIEWS};
-use crate::support::{RunToEnd, Scratch};
+use crate::support::{RunToEnd, Scratch, chmod};
 
 /// Where links may lead that the view leaves out on purpose.
 #[rustfmt::skip]
@@ -57,6 +57,18 @@ fn localhost_and_the_jobs_own_name_resolve() {
             scratch.run(&format!("{view} --network={network}"), &[&tool]).ok();
         }
     }
+}
+
+#[test]
+#[ignore = "needs util-linux and mount"]
+fn imagemagick_policy_that_only_the_caller_can_read_is_not_lost() {
+    let scratch = Scratch::new();
+    chmod(scratch.write("local/etc/ImageMagick-7/policy.xml", "policy\n"), 0o600);
+    let ran = scratch.on_own_host(
+        r#"cp "$PDFX" pdfx; mount --bind local /usr/local
+        ./pdfx run cat /usr/local/etc/ImageMagick-7/policy.xml"#,
+    );
+    assert_eq!(ran.ok(), "policy\n");
 }
 
 #[test]

@@ -133,6 +133,8 @@ fn typesetters_find_the_callers_styles_and_templates() {
     let find = "pdfx-exec run -- sh -c 'cat $(kpsewhich own.sty) /dev/null' > out";
     steers("mkdir -p ~/texmf/tex/latex; echo own > ~/texmf/tex/latex/own.sty", find);
     steers("mkdir -p ../app/a; echo own > ../app/a/own.sty; export TEXINPUTS=../app//:", find);
+    let map = "mkdir -p ../var/fonts/map/pdftex; echo own > ../var/fonts/map/pdftex/own.map";
+    steers(&format!("{map}; export TEXMFVAR=$PWD/../var"), &find.replace(".sty", ".map"));
     let setup = "folder=~/.local/share/pandoc/templates; mkdir -p $folder; echo own > $folder/default.html5";
     steers(setup, "pdfx-exec run -i upload.md -- pandoc -s -t html5 upload.md > out");
 }

@@ -18,6 +18,7 @@ pub const VALUES: &[&str] = &[
     "FC_LANG FREETYPE_PROPERTIES PANGOCAIRO_BACKEND PANGO_LANGUAGE",
     // Thread counts.
     "OMP_NUM_THREADS OMP_THREAD_LIMIT OMP_DYNAMIC OMP_WAIT_POLICY OMP_STACKSIZE GOMP_SPINCOUNT \
+     OMP_SCHEDULE OMP_NESTED OMP_MAX_ACTIVE_LEVELS OMP_PROC_BIND OMP_PLACES VIPS_MIN_STACK_SIZE \
      OPENBLAS_NUM_THREADS MKL_NUM_THREADS BLIS_NUM_THREADS NUMEXPR_NUM_THREADS RAYON_NUM_THREADS \
      GOMAXPROCS UV_THREADPOOL_SIZE VIPS_CONCURRENCY VIPS_MAX_THREADS MAX_CONCURRENCY",
     // The choice of vector code, which changes rounding.
@@ -25,7 +26,7 @@ pub const VALUES: &[&str] = &[
     // Tools' own limits and hardening switches.
     "MAGICK_*_LIMIT MAGICK_LIMIT_* VIPS_BLOCK_UNTRUSTED VIPS_DISC_THRESHOLD VIPS_PIPE_READ_LIMIT \
      JPEGMEM OPENCV_IO_MAX_IMAGE_* openin_any openout_any shell_escape shell_escape_commands \
-     PYTHONSAFEPATH PYTHONNOUSERSITE",
+     MAGICK_SHRED_PASSES MAGICK_SYNCHRONIZE PYTHONSAFEPATH PYTHONNOUSERSITE",
     // Defaults of single tools.
     "GS_DEVICE MAGICK_PRECISION MAGICK_OCL_DEVICE VIPS_WARNING GROFF_ENCODING GROFF_TYPESETTER \
      max_print_line error_line half_error_line QPDF_ZOPFLI MPLBACKEND QT_QPA_PLATFORM \
@@ -186,6 +187,7 @@ pub const PATHS: &[(&str, Syntax, &Data)] = &[
     ("TEXINPUTS LUAINPUTS BIBINPUTS BSTINPUTS INDEXSTYLE TEXFORMATS TEXFONTS TEXFONTMAPS TFMFONTS \
       VFFONTS T1FONTS ENCFONTS TTFONTS OPENTYPEFONTS OSFONTDIR", Syntax::Tex, &TEX_INPUTS),
     ("GROFF_FONT_PATH GROFF_TMAC_PATH", Syntax::List, &GROFF),
+    ("XML_CATALOG_FILES SGML_CATALOG_FILES", Syntax::List, &ONE_FILE),
     // Hyphenation, plots and file types.
     ("DICPATH", Syntax::List, &DICTIONARIES),
     ("MATPLOTLIBRC", Syntax::Path, &PLOT_SETTINGS),
@@ -201,8 +203,10 @@ pub const NAMES: &[(&str, &str, &Data)] =
 #[rustfmt::skip]
 pub const MOVED: &[(&str, &str)] = &[
     ("XDG_DATA_HOME", ".local/share"), ("XDG_CONFIG_HOME", ".config"), ("XDG_CACHE_HOME", ".cache"),
-    ("MPLCONFIGDIR", ".config/matplotlib"),
+    ("MPLCONFIGDIR", ".config/matplotlib"), TEX_CACHE,
 ];
+/// Its usual place depends on TeX's release, so the job gets this variable, with the place below.
+pub const TEX_CACHE: (&str, &str) = ("TEXMFVAR", ".texmf-var");
 
 /// Paths in the caller's home. The job's home gets a link to the data of each.
 #[rustfmt::skip]
@@ -220,7 +224,7 @@ pub const HOME_PATHS: &[(&str, &Data)] = &[
     (".config/matplotlib/matplotlibrc .config/matplotlib/stylelib", &PLOT_SETTINGS),
     // Typesetters. The rest of `texmf-var` is a cache that TeX must be able to write.
     ("texmf .texlive*/texmf-config", &TEX_TREE),
-    (".texlive*/texmf-var/fonts/map", &Data { deep: true, ..named(&["*.map"]) }),
+    (".texlive*/texmf-var/fonts/map .texmf-var/fonts/map", &Data { deep: true, ..named(&["*.map"]) }),
     (".pandoc .local/share/pandoc", &PANDOC),
 ];
 

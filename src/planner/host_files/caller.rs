@@ -116,10 +116,14 @@ impl Caller<'_> {
     fn host_settings(&mut self, folder: &Route) -> Result<()> {
         let (names, data) = match folder.real.file_name().unwrap_or_default().as_bytes() {
             b"fonts" => (["fonts.conf", "local.conf"], &table::FONT_SETTINGS),
-            name if name.starts_with(b"ImageMagick") => {
+            name if !name.starts_with(b"ImageMagick") => return Ok(()),
+            _ if self.finder.view.covers(&folder.real) => {
                 (["policy.xml", "type.xml"], &table::MAGICK)
             }
-            _ => return Ok(()),
+            _ => {
+                self.finder.view.show_way(folder);
+                return self.show(&folder.real, &table::MAGICK).map(drop);
+            }
         };
         names.iter().try_for_each(|name| self.show(&folder.real.join(name), data).map(drop))
     }

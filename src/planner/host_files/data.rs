@@ -159,7 +159,7 @@ impl<'a> Finder<'a> {
             patterns.retain(|pattern| !pattern.is_doubtful);
         }
         let is_closed = !is_shown && self.size_if_closed(&folder.real, 0o005)?.is_some();
-        let mut sorted = Sorted { needs_parts: is_private || is_closed, ..Sorted::default() };
+        let mut sorted = Sorted { needs_parts: is_closed, ..Sorted::default() };
         if is_whole(&patterns) && self.entries > MAX_EXAMINED && !is_closed {
             return Ok(Sorted { data: whole(), ..sorted });
         }
@@ -188,6 +188,7 @@ impl<'a> Finder<'a> {
                 }
             } else if self.view.hides(&path) {
                 // Its entry in the view keeps it hidden.
+                sorted.needs_parts |= is_private;
             } else if kind.is_file() && is_data {
                 let entry = self.file(&path)?;
                 sorted.needs_parts |= matches!(entry, Some((_, Entry::Copy(_))));
@@ -205,6 +206,9 @@ impl<'a> Finder<'a> {
         if is_shown {
             return Ok(Sorted::default());
         }
+        // A folder such as `/fonts` looks like an application's, until it turns out to be all data.
+        let is_all_data = sorted.others.is_empty() && sorted.data.len() > MANY_MOUNTS;
+        sorted.needs_parts |= is_private && !is_all_data;
         if !sorted.data.is_empty() && sorted.others.is_empty() && !sorted.needs_parts {
             sorted.data = whole();
         }

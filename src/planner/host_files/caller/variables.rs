@@ -41,6 +41,10 @@ impl Caller<'_> {
                 .filter(|(name, _)| matches(pattern, name.as_bytes()))
                 .for_each(|(name, value)| environment.inherit(name, value.clone()));
         }
+        let (name, place) = table::TEX_CACHE;
+        if callers.contains_key(OsStr::new(name)) {
+            environment.inherit(name.as_ref(), Path::new(HOME).join(place).into());
+        }
         for (name, safe) in table::OPTIONS {
             let value = callers.get(OsStr::new(name)).map_or(&[][..], |value| value.as_bytes());
             let words = value.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());

@@ -7,9 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::environment::table::lists;
 use super::system_view::{HARDWARE, HIDDEN, HIDDEN_IN_SETTINGS, NETWORK, R_LIBRARY_LINES};
-use super::system_view::{R_SITE_VARIABLES, SETTINGS, SETTINGS_FOLDERS, SOFTWARE, STATE};
-use super::view::{Entry, FileView, Route, if_present, inside, list_some, matches};
+use super::system_view::{R_SITE_VARIABLES, SETTINGS, SETTINGS_FOLDERS, SOFTWARE, STATE, STOCK};
+use super::view::{Entry, FileView, Route, if_present, inside, list, list_some, matches};
 use super::{Access, HOME, HostFiles, IdMap, Mount, MountKind, SCRATCH, WORK};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::{Policy, View};
@@ -73,13 +74,23 @@ pub fn secrets_in(view: &FileView, folder: &Route) -> io::Result<Vec<(PathBuf, E
     let mut found = Vec::new();
     for (_, names) in HIDDEN.iter().filter(|(folder, _)| name == folder.as_bytes()) {
         for route in view.matching(&folder.real, names)? {
-            // A `NAME.d` folder mostly holds only a link to `/etc`, and hiding costs a mount.
-            let is_bare = route.real.extension().is_some_and(|end| end == "d")
-                && only_links(&route.real)?.is_some();
-            found.extend((!is_bare).then(|| hidden(route)));
+            found.extend(hidden_unless_stock(route)?);
         }
     }
     Ok(found)
+}
+
+/// Hiding a folder costs a mount, and some mostly hold only what the distribution put there.
+fn hidden_unless_stock(route: Route) -> io::Result<Option<(PathBuf, Entry)>> {
+    if let Some((_, stock)) = STOCK.iter().find(|(name, _)| route.real.ends_with(name))
+        && route.is_folder
+        && list(&route.real)?
+            .iter()
+            .all(|(name, kind)| kind.is_symlink() || lists(stock, name.as_bytes()))
+    {
+        return Ok(None);
+    }
+    Ok(Some(hidden(route)))
 }
 
 /// The names of a folder's entries, if it has at most one and that is a link.
@@ -131,7 +142,9 @@ pub fn setting(view: &FileView, route: &Route) -> io::Result<Vec<(PathBuf, Entry
         *entry = Entry::Copy(contents.into());
     }
     for (_, secret) in HIDDEN_IN_SETTINGS.iter().filter(|(it, _)| matches(it, name.as_bytes())) {
-        entries.extend(if_present(view.route_from(route.clone(), secret.as_ref()))?.map(hidden));
+        if let Some(secret) = if_present(view.route_from(route.clone(), secret.as_ref()))? {
+            entries.extend(hidden_unless_stock(secret)?);
+        }
     }
     Ok(entries)
 }

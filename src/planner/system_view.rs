@@ -80,6 +80,10 @@ pub const HIDDEN: &[(&str, &[&str])] = &[
 pub const HIDDEN_IN_SETTINGS: &[(&str, &str)] =
     &[("java-*", "management"), ("chromium", "policies/enrollment")];
 
+/// Of the folders above, those that need no hiding while they hold only links and these files.
+pub const STOCK: &[(&str, &str)] =
+    &[("environment.d", ""), ("management", "management.properties jmxremote.access *.template")];
+
 /// What `--network` adds, with the lines of `/etc/hosts`: name lookup and CA certificates, but no
 /// private keys.
 #[rustfmt::skip]

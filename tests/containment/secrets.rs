@@ -337,12 +337,13 @@ fn services_own_executable_is_hidden_unless_it_is_the_program() {
 
 #[test]
 #[ignore = "needs util-linux and mount"]
-fn variables_of_services_and_of_r_are_not_in_the_view() {
+fn secrets_of_services_and_runtimes_are_not_in_the_view() {
     let scratch = Scratch::new();
     let files = [
         "usr/local/lib/systemd/system/app.service",
         "usr/local/lib/environment.d/app.conf",
         "usr/local/lib/R/etc/Renviron.site",
+        "usr/local/etc/java-17/management/jmxremote.password",
         "usr/local/etc/R/Rprofile.site",
         "usr/local/etc/R/Renviron.site",
     ];

@@ -2,6 +2,7 @@ mod inputs;
 mod outputs;
 mod resume;
 mod scale;
+mod served;
 
 use serde_json::Value;
 

@@ -122,6 +122,7 @@ fn mistakes_do_not_cost_the_journal() {
     resume(&scratch, "", "true").ok();
     let journal = scratch.read("lines");
     resume(&scratch, "--policy absent.toml", "true").fails(125, "absent.toml");
+    resume(&scratch, "--no-such-option", "true").fails(125, "--no-such-option");
     assert_eq!(scratch.read("lines"), journal);
     batch(&scratch, "--report lines --each in", "true").ran().fails(0, "lines.old");
     assert_eq!((scratch.read("lines.old"), lines(&scratch, "lines").len()), (journal, 1));

@@ -109,7 +109,7 @@ fn killed_clients_leave_no_process_descriptor_or_file() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn soak_ten_thousand_jobs_from_sixty_four_clients() {
     churn(10_000, 64);
 }

@@ -1,10 +1,11 @@
 //! Performs a task in a job of this process. A server takes the same steps for its clients.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 use super::{Done, Interrupt, Ran, Task, usage, visibility};
 use crate::workspace::Source;
-use crate::{Command, Delivery, Job, Outcome, Result, Wanted};
+use crate::{Command, Job, Outcome, Result, Wanted};
 
 /// How many of the discarded files are named.
 const MAX_NAMED: usize = 3;
@@ -17,16 +18,6 @@ impl Task {
         interrupt: &Interrupt,
         run: impl FnOnce(&mut Command) -> Result<Outcome>,
     ) -> Done {
-        self.perform_delivering(job, interrupt, run, |code| self.delivery(code))
-    }
-
-    pub(super) fn perform_delivering(
-        &self,
-        job: Result<Job>,
-        interrupt: &Interrupt,
-        run: impl FnOnce(&mut Command) -> Result<Outcome>,
-        delivery: impl FnOnce(i32) -> Delivery,
-    ) -> Done {
         let mut done = Done::default();
         let work = |job: &Job| {
             let _watched = interrupt.watch_job(job);
@@ -36,7 +27,7 @@ impl Task {
             if were_in_time(added, &mut done)?
                 && let Some(code) = self::run(job, &self.command, &self.outputs, &mut done, run)?
             {
-                job.deliver_each(&delivery(code), |file| done.delivered.push(file))?;
+                job.deliver_each(&self.delivery(code), |file| done.delivered.push(file))?;
             }
             Ok(())
         };
@@ -69,9 +60,10 @@ pub fn run(
     done: &mut Done,
     run: impl FnOnce(&mut Command) -> Result<Outcome>,
 ) -> Result<Option<i32>> {
-    for folder in outputs.iter().map(Wanted::folder).filter(|folder| folder.iter().count() > 0) {
+    let folders: BTreeSet<_> = outputs.iter().map(Wanted::folder).collect();
+    for folder in folders.iter().filter(|folder| !folder.as_os_str().is_empty()) {
         // If an input is in the way, the tool or the check of its outputs says so.
-        let _ = job.add_source(&folder, Source::Folder);
+        let _ = job.add_source(folder, Source::Folder);
     }
     let code = done.outcome.insert(run(&mut command_in(job, words)?)?.into()).code();
     match code {

@@ -60,7 +60,7 @@ pub struct Task {
 impl Task {
     /// What to deliver once the tool has exited with `code`. Any code will do: qpdf exits 3 with a
     /// good file.
-    pub fn delivery(&self, code: i32) -> Delivery {
+    fn delivery(&self, code: i32) -> Delivery {
         let replace = match self.replace {
             Replace::Named if code != 0 => Replace::Never,
             replace => replace,
@@ -98,23 +98,11 @@ pub enum Executor {
 
 impl Executor {
     pub fn perform(&self, task: &Task, streams: Streams, interrupt: &Interrupt) -> Done {
-        self.perform_with(task, streams, interrupt, |code| task.delivery(code))
-    }
-
-    /// `delivery` says where the task's outputs go, given the tool's exit code.
-    pub fn perform_with(
-        &self,
-        task: &Task,
-        streams: Streams,
-        interrupt: &Interrupt,
-        delivery: impl FnOnce(i32) -> Delivery,
-    ) -> Done {
         match self {
             Self::Local(sandbox) => {
-                let run = |command: &mut Command| streams.connect(command).run();
-                task.perform_delivering(sandbox.job(), interrupt, run, delivery)
+                task.perform_in(sandbox.job(), interrupt, |command| streams.connect(command).run())
             }
-            Self::Server(client) => client.perform(task, streams, interrupt, delivery),
+            Self::Server(client) => client.perform(task, streams, interrupt),
         }
     }
 }

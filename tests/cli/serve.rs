@@ -1,5 +1,5 @@
 use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
+use std::process::{Child, ChildStdin, Stdio};
 
 use serde_json::{Value, json};
 
@@ -16,6 +16,22 @@ fn replies(scratch: &Scratch, options: &str, lines: &[String]) -> Vec<Value> {
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect()
+}
+
+/// Starts `serve`, and returns it with its input and a way to read its next reply.
+fn converse(
+    scratch: &Scratch,
+    options: &str,
+) -> (Child, ChildStdin, impl FnMut() -> Value + use<>) {
+    let mut serve = scratch
+        .pdfx("serve", options)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (requests, mut lines) =
+        (serve.stdin.take().unwrap(), BufReader::new(serve.stdout.take().unwrap()).lines());
+    (serve, requests, move || serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap())
 }
 
 #[test]
@@ -104,11 +120,7 @@ fn request_may_tighten_the_policy_and_never_loosen_it() {
 #[test]
 fn replies_come_as_jobs_end_and_a_signal_cancels_the_rest() {
     let (scratch, seconds) = (Scratch::new(), unique_seconds());
-    let mut serve =
-        scratch.pdfx("serve", "-j 2").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut requests, mut lines) =
-        (serve.stdin.take().unwrap(), BufReader::new(serve.stdout.take().unwrap()).lines());
-    let mut reply = || serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap();
+    let (mut serve, mut requests, mut reply) = converse(&scratch, "-j 2");
     writeln!(
         requests,
         "{}\n{}",
@@ -154,11 +166,7 @@ fn request_never_replaces_anothers_output_in_the_default_folder() {
 #[test]
 fn request_can_be_cancelled_while_it_waits_or_runs() {
     let (scratch, seconds) = (Scratch::new(), unique_seconds());
-    let mut serve =
-        scratch.pdfx("serve", "-j 1").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut requests, mut lines) =
-        (serve.stdin.take().unwrap(), BufReader::new(serve.stdout.take().unwrap()).lines());
-    let mut reply = || serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap();
+    let (mut serve, mut requests, mut reply) = converse(&scratch, "-j 1");
     for id in ["runs", "waits"] {
         writeln!(requests, "{}", json!({"id": id, "command": ["sleep", seconds]})).unwrap();
     }

@@ -50,6 +50,13 @@ fn tool_gets_the_servers_variables_and_only_those_that_the_client_sets() {
     );
     let script = "OWN=client UNSET=client $PDFX run --connect socket -e SECRET -e OWN -e A=b -- sh -c 'echo $SECRET,$SHARED,$OWN,$UNSET,$A'";
     assert_eq!(served.host_sh(script).ok(), ",server,client,,b\n");
+    let data = served.write("data/eng.traineddata", "");
+    let (options, seen) = (
+        format!("-e TESSDATA_PREFIX={}", served.join("data").display()),
+        format!("test -e {data:?}"),
+    );
+    served.sh(&options, &seen).ok();
+    served.job(&options, &seen).fails(1, "");
     served.job("-e LD_LIBRARY_PATH=/opt", "true").fails(125, "cannot set LD_LIBRARY_PATH");
 }
 
@@ -141,19 +148,19 @@ fn server_takes_only_pipes_plain_files_and_names_inside_the_workspace() {
 fn client_writes_only_the_outputs_that_it_asked_for() {
     let scratch = Scratch::new();
     let listener = UnixListener::bind(scratch.join("socket")).unwrap();
-    let mut client = Owned::start(&mut scratch.pdfx("run", "--connect socket -o *.txt -- true"));
-    let connection = Connection::new(listener.accept().unwrap().0.into()).unwrap();
-    connection.receive::<Value>(|_, _| Ok(())).unwrap();
-    // With keys of a later release, which a client ignores.
-    let outcome = json!({"ending": {"exited": 0}, "reason": "", "facts": {"later": 1}});
-    let names = [".hidden.txt", "script.sh", "wanted.txt"];
-    let files = names.map(|name| File::open(scratch.write("source", name)).unwrap().into());
-    connection
-        .send(
-            &json!({"done": {"done": {"outcome": outcome}, "outputs": names, "later": 1}}),
-            &files,
-        )
-        .unwrap();
-    assert_eq!(client.code(), Some(0));
-    assert_eq!(names.map(|name| scratch.join(name).exists()), [false, false, true]);
+    for (name, code) in
+        [(".hidden.txt", 125), ("script.sh", 125), ("tmp/../up.txt", 123), ("wanted.txt", 0)]
+    {
+        let mut command = scratch.pdfx("run", "--connect socket -o *.txt -- true");
+        let mut client = Owned::start(command.stderr(std::process::Stdio::null()));
+        let connection = Connection::new(listener.accept().unwrap().0.into()).unwrap();
+        connection.receive::<Value>(|_, _| Ok(())).unwrap();
+        // With keys of a later release, which a client ignores.
+        let outcome = json!({"ending": {"exited": 0}, "reason": "", "facts": {"later": 1}});
+        let reply = json!({"done": {"done": {"outcome": outcome}, "outputs": [name], "later": 1}});
+        connection
+            .send(&reply, &[File::open(scratch.write("source", name)).unwrap().into()])
+            .unwrap();
+        assert_eq!((client.code(), scratch.join(name).exists()), (Some(code), code == 0), "{name}");
+    }
 }

@@ -1,14 +1,9 @@
 //! Tells the caller what came of a task: on stderr, and in the file of `--report`.
 
-use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use pdfx_sandbox::internal::{Context, part_within};
-use pdfx_sandbox::task::{Done, Ending, json_line};
-use pdfx_sandbox::{ErrorKind, Result};
-use serde::Serialize;
+use pdfx_sandbox::task::{Done, Ending, ReportFile};
 
 use crate::{say, usage};
 
@@ -34,58 +29,6 @@ pub fn tell(done: &Done) {
         );
     }
     done.error.iter().for_each(|error| say(error, error.hint()));
-}
-
-/// The file of `--report`. It is opened before the job, so that a bad path is found in time.
-pub struct ReportFile {
-    path: PathBuf,
-    /// `None` in a kept workspace, where the tool may put anything under the name meanwhile.
-    file: Option<File>,
-}
-
-impl ReportFile {
-    pub fn create(path: &Path, workspace: Option<&Path>) -> Result<Self> {
-        let workspace = workspace.and_then(|folder| folder.canonicalize().ok());
-        let absolute =
-            std::path::absolute(path).cannot_at(ErrorKind::Usage, "write the report to", path)?;
-        let within =
-            |workspace: &Path| part_within(workspace, absolute.parent().unwrap_or(&absolute));
-        let within = workspace.as_deref().map(within).transpose().cannot_at(
-            ErrorKind::Usage,
-            "write the report to",
-            path,
-        )?;
-        let file = match within.flatten() {
-            Some(subfolder) if subfolder.as_os_str().is_empty() => None,
-            Some(_) => {
-                return Err(usage(format!(
-                    "the tool could replace the folder of the report {path:?}"
-                ))
-                .with_hint("write the report outside the workspace, or at its top"));
-            }
-            // Appending, so that /dev/stdout or /dev/stderr keeps what the tool wrote there.
-            _ if absolute.starts_with("/dev") && !absolute.starts_with("/dev/shm") => {
-                Some(File::options().append(true).open(path))
-            }
-            _ => Some(File::create(path)),
-        };
-        Ok(Self {
-            file: file.transpose().cannot_at(ErrorKind::Usage, "write the report to", path)?,
-            path: absolute,
-        })
-    }
-
-    pub fn write(&self, report: &impl Serialize) -> Result<()> {
-        let line = json_line(report);
-        match self.file.as_ref() {
-            Some(mut file) => file.write_all(&line),
-            None => {
-                let _ = fs::remove_file(&self.path);
-                File::create_new(&self.path).and_then(|mut file| file.write_all(&line))
-            }
-        }
-        .cannot_at(ErrorKind::Delivery, "write the report to", &self.path)
-    }
 }
 
 /// A caller that reads the report must not find an old one after a command line that we refused.
@@ -114,7 +57,7 @@ pub fn write_usage_error(error: &clap::Error) {
         let text = error.render().to_string();
         let message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
         let done = Done::from(usage(message).with_hint("see `pdfx-exec help`"));
-        let _ = pdfx_sandbox::task::ReportFile::create(path, value_of(&["--workspace", "-w"]))
+        let _ = ReportFile::create(path, value_of(&["--workspace", "-w"]))
             .and_then(|file| file.write(&done.report()));
     }
 }

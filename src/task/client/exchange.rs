@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
 pub struct Exchange<'a> {
-    client: &'a Client,
+    pub client: &'a Client,
     connection: Arc<Connection>,
     interrupt: &'a Interrupt,
     passed_on: Option<(i32, Duration)>,

@@ -3,14 +3,14 @@
 mod exchange;
 mod relay;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::iter::Peekable;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use nix::sys::signalfd::SignalFd;
@@ -20,7 +20,7 @@ use super::wire::{self, Connection, Entry, Fault, Inputs, JobRequest, MAX_DESCRI
 use super::wire::{Passable, Reply, Request, ServerStatus, Text};
 use super::{Done, Input, Interrupt, Problem, Streams, Task};
 use crate::workspace::{Name, Source};
-use crate::{Delivery, Error, ErrorKind, Result};
+use crate::{Delivery, ErrorKind, Result, Wanted};
 use exchange::Exchange;
 use relay::Relays;
 
@@ -56,25 +56,24 @@ impl Client {
         let _ = connection.send(&Request::Status, &[]);
         match connection.receive(|_, _| Ok(())).map_err(|fault| self.lost(fault))?.0 {
             Reply::Status(status) => Ok(status),
-            Reply::Done { done, .. } => Err(done.error.unwrap_or(self.lost(Fault::Unexpected))),
-            _ => Err(self.lost(Fault::Unexpected)),
+            reply => Err(self.problem_in(reply)),
         }
     }
 
-    pub(super) fn perform(
-        &self,
-        task: &Task,
-        streams: Streams,
-        interrupt: &Interrupt,
-        delivery: impl FnOnce(i32) -> Delivery,
-    ) -> Done {
+    /// For a reply other than the one that was asked for.
+    fn problem_in(&self, reply: Reply) -> Problem {
+        let error = if let Reply::Done { done, .. } = reply { done.error } else { None };
+        error.unwrap_or_else(|| self.lost(Fault::Unexpected))
+    }
+
+    pub(super) fn perform(&self, task: &Task, streams: Streams, interrupt: &Interrupt) -> Done {
         let mut done = Done::default();
         let worked = self.connect().and_then(|connection| {
             let mut exchange = Exchange::new(self, connection, interrupt);
             let (outputs, fds) = self.run(task, streams, &mut exchange, &mut done)?;
             match done.outcome.as_ref().and_then(super::Ran::code) {
                 Some(code) if !outputs.is_empty() => {
-                    deliver(&delivery(code), &outputs, fds, &mut exchange, &mut done)
+                    deliver(&task.delivery(code), &outputs, fds, &mut exchange, &mut done)
                 }
                 _ => Ok(()),
             }
@@ -201,29 +200,27 @@ fn deliver(
     exchange: &mut Exchange<'_>,
     done: &mut Done,
 ) -> Result<(), Problem> {
-    // A server chooses no more of what is written here than a tool does.
-    let is_wanted = |name: &Path| delivery.outputs.iter().any(|wanted| wanted.matches(name));
-    let mut ready = VecDeque::from(first);
     let names = outputs.iter().map(|name| Name::new(name.as_path(), ErrorKind::OutputUnsafe));
-    let names = names.collect::<Result<Vec<_>, Error>>()?;
-    let mut coming = names.iter();
-    let open = |name: &Name| loop {
+    let names = names.collect::<Result<Vec<_>>>()?;
+    // A server chooses no more of what is written here than a tool does.
+    let named: BTreeSet<_> = delivery.outputs.iter().map(Wanted::as_path).collect();
+    let is_wanted = |name: &Name| {
+        named.contains(name.as_path())
+            || delivery.outputs.iter().any(|wanted| wanted.matches(name.as_path()))
+    };
+    if !names.iter().all(is_wanted) {
+        return Err(exchange.unexpected());
+    }
+    let mut ready = VecDeque::from(first);
+    let open = |_: &Name| {
         if ready.is_empty() {
             exchange.send(&Request::More, Vec::new())?;
             ready = match exchange.receive()? {
                 (Reply::Outputs, files) => files.into(),
-                (Reply::Done { done, .. }, _) if done.error.is_some() => {
-                    return Err(done.error.unwrap_or_else(|| exchange.unexpected()));
-                }
-                _ => return Err(exchange.unexpected()),
+                (reply, _) => return Err(exchange.client.problem_in(reply)),
             };
         }
-        let (file, next) =
-            ready.pop_front().zip(coming.next()).ok_or_else(|| exchange.unexpected())?;
-        if next == name {
-            return Ok(File::from(file));
-        }
+        ready.pop_front().map(File::from).ok_or_else(|| exchange.unexpected())
     };
-    let wanted = names.iter().filter(|name| is_wanted(name.as_path())).cloned().collect();
-    delivery.copy(wanted, None, open, |file| done.delivered.push(file))
+    delivery.copy(names, None, open, |file| done.delivered.push(file))
 }

@@ -20,6 +20,8 @@ const MAX_IDLE: usize = 256;
 const MAX_BYTES: usize = 16 << 20;
 /// A workspace and its sandbox, and a message's files being copied or sent.
 const WORKSPACE_DESCRIPTORS: usize = 32;
+/// For a health check, when queued jobs hold all the other descriptors.
+const SPARE_SOCKETS: usize = 4;
 /// How often a waiting job looks for a turn that has run out.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -190,7 +192,12 @@ impl Roster {
     }
 
     fn make_room(&self, state: &State) {
-        for (resource, most) in self.most.into_iter().enumerate() {
+        let arriving =
+            state.entries.values().filter(|entry| matches!(entry.stage, Stage::Arriving));
+        let [idle, queued, bytes, descriptors] = self.most;
+        let most =
+            [idle, queued, bytes, descriptors.saturating_add(arriving.take(SPARE_SOCKETS).count())];
+        for (resource, most) in most.into_iter().enumerate() {
             let holders = || state.entries.values().filter(move |entry| entry.load()[resource] > 0);
             while holders().map(|entry| entry.load()[resource]).sum::<usize>() > most {
                 let mut held = BTreeMap::<u32, usize>::new();

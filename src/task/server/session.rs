@@ -160,17 +160,18 @@ impl Session<'_> {
         let sandbox = &self.server.sandbox;
         let job = &*slot.insert(sandbox.job_with(&policy)?);
         let _watched = self.interrupt.watch_job(job);
-        if let Some(program) = command.first().filter(|_| !self.server.programs.are_listed()) {
-            // The minimal view adds every program. It is the server's own view that bounds them.
-            let wider =
-                (policy.view != sandbox.policy().view).then(|| sandbox.job()).transpose()?;
-            admission::check_in_view(wider.as_ref().unwrap_or(job), program)?;
-        }
         if !local::were_in_time(self.load(job, inputs)?, done)? {
             return Ok(Vec::new());
         }
         if !is_ready {
             self.await_turn(policy.timeout, done)?;
+        }
+        // Last, so that a client has no time to change a link on the way to the program.
+        if let Some(program) = command.first().filter(|_| !self.server.programs.are_listed()) {
+            // The minimal view adds every program. It is the server's own view that bounds them.
+            let wider =
+                (policy.view != sandbox.policy().view).then(|| sandbox.job()).transpose()?;
+            admission::check_in_view(wider.as_ref().unwrap_or(job), program)?;
         }
         let code = local::run(job, &command, &outputs, done, |command| {
             for (name, value) in env {

@@ -38,7 +38,7 @@ pub enum Fault {
     TooLong(usize),
     #[error("its message cannot be read: {0}")]
     Malformed(#[from] serde_json::Error),
-    #[error("its message came out of turn, or with the wrong descriptors")]
+    #[error("its message is not one that was asked for")]
     Unexpected,
     #[error(transparent)]
     Io(io::Error),

@@ -116,10 +116,14 @@ fn perform(
     if let Some(program) = task.command.first_mut() {
         *program = programs.choose(program)?.into();
     }
-    Ok(task.perform_in(sandbox.job_with(&policy), interrupt, |command| {
+    let mut done = task.perform_in(sandbox.job_with(&policy), interrupt, |command| {
         for (name, value) in &request.env {
             command.env(name, value);
         }
         command.stdin(stdin.map_or(Stdio::null(), Stdio::bytes)).run()
-    }))
+    });
+    if let Some(error) = done.error.as_mut().filter(|error| error.is(ErrorKind::OutputExists)) {
+        error.hint = Some("give each request its own \"output_dir\", or set \"overwrite\"".into());
+    }
+    Ok(done)
 }

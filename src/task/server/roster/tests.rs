@@ -60,3 +60,11 @@ fn turn_of_a_stuck_thread_passes_on_when_it_runs_out() {
     stuck.cut_turn(Duration::ZERO);
     assert!(runs(&next));
 }
+
+#[test]
+fn queue_ends_where_the_descriptors_do_and_leaves_room_for_a_health_check() {
+    let roster = Roster::new(Capacity { jobs: 1, warm: 0, spare: 100 }, 999);
+    let visits: Vec<_> = (0..110).map(|_| queue(&roster, 1)).collect();
+    assert_eq!(visits.iter().position(is_dismissed), Some(101));
+    assert!(!is_dismissed(&arrive(&roster, 1)));
+}

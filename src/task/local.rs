@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 use super::{Done, Interrupt, Ran, Task, usage, visibility};
-use crate::workspace::Source;
-use crate::{Command, Job, Outcome, Result, Wanted};
+use crate::workspace::{Name, Source};
+use crate::{Command, ErrorKind, Job, Outcome, Result, Wanted};
 
 /// How many of the discarded files are named.
 const MAX_NAMED: usize = 3;
@@ -60,7 +60,8 @@ pub fn run(
     done: &mut Done,
     run: impl FnOnce(&mut Command) -> Result<Outcome>,
 ) -> Result<Option<i32>> {
-    let folders: BTreeSet<_> = outputs.iter().map(Wanted::folder).collect();
+    let needing = outputs.iter().filter(|wanted| !is_tools_to_make(wanted, words));
+    let folders: BTreeSet<_> = needing.map(Wanted::folder).collect();
     for folder in folders.iter().filter(|folder| !folder.as_os_str().is_empty()) {
         // If an input is in the way, the tool or the check of its outputs says so.
         let _ = job.add_source(folder, Source::Folder);
@@ -72,6 +73,17 @@ pub fn run(
         Some(_) => done.lacking = visibility::lacking(job, words, outputs).unwrap_or_default(),
     }
     Ok(code)
+}
+
+/// Whether `wanted` is all of a folder that an argument names. In `cp -r in out`, an `out` that is
+/// there already would silently put the files a level deeper.
+fn is_tools_to_make(wanted: &Wanted, words: &[OsString]) -> bool {
+    let folder = wanted.folder();
+    let is_folder = |word: &OsString| {
+        Name::new(word.as_ref(), ErrorKind::Usage).is_ok_and(|name| name.as_path() == folder)
+    };
+    ["*", "**", "**/*"].iter().any(|all| wanted.as_path() == folder.join(all))
+        && words.iter().any(is_folder)
 }
 
 fn command_in(job: &Job, words: &[OsString]) -> Result<Command> {

@@ -71,6 +71,8 @@ fn folders_of_outputs_are_there_for_the_tool() {
         ".:\na\ndeep\nmaybe\npages\n\ndeep:\ny\n"
     );
     assert!(scratch.join("pages/p-1.png").exists() && !scratch.join("maybe").exists());
+    scratch.run("-i pages -o copy/*", &["cp", "-r", "pages", "copy"]).ok();
+    scratch.run("-o all/*", &["touch", "all/x"]).ok();
 }
 
 #[test]

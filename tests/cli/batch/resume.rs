@@ -95,6 +95,19 @@ fn job_that_ended_between_its_pages_and_its_line_is_redone() {
 }
 
 #[test]
+fn draft_that_a_kill_left_after_the_line_is_removed() {
+    let scratch = Scratch::new();
+    scratch.write("in/a", "1");
+    let mut command = batch(&scratch, &format!("{RESUME} -o {{stem}}-*.png --each in"), PAGES);
+    command.stdout(std::fs::File::create("/dev/full").unwrap()).ran().fails(125, "stdout");
+    scratch.host_sh("cp -a out interrupted").ok();
+    resume(&scratch, "-o {stem}-*.png", PAGES).ok();
+    scratch.host_sh("cp -a interrupted/.pdfx-batch-* out").ok();
+    resume(&scratch, "-o {stem}-*.png", PAGES).fails(0, "1 done before");
+    assert_eq!(tree(&scratch, "out"), "a-1.png");
+}
+
+#[test]
 fn new_input_does_not_take_the_output_of_a_finished_one() {
     let scratch = Scratch::new();
     files(&scratch, "in/a.pdf");

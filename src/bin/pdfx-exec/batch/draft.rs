@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{self, Metadata, Permissions};
-use std::io;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -46,9 +46,10 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Call this when a success is on record.
-    pub fn forget_names(&self) {
-        if self.has_patterns() {
+    /// Call this when the job is on record.
+    pub fn finish(&self, succeeded: bool) {
+        self.clear();
+        if succeeded && self.has_patterns() {
             let _ = fs::remove_file(self.names_file());
         }
     }
@@ -66,15 +67,8 @@ impl<'a> Draft<'a> {
     /// Checks every name before it takes the first. `earlier` outputs of this input are replaced,
     /// or else removed: a document that got shorter must not keep its last page.
     pub fn place(&self, files: &mut [Delivered], earlier: &[PathBuf]) -> Result<()> {
-        let mut own: BTreeSet<_> = earlier.iter().filter_map(|path| self.name_of(path)).collect();
-        if self.has_patterns() {
-            let noted = fs::read(self.names_file()).unwrap_or_default();
-            let noted =
-                noted.split_inclusive(|byte| *byte == 0).filter_map(|n| n.strip_suffix(b"\0"));
-            own.extend(
-                noted.filter_map(|name| self.name_of(&self.target.join(OsStr::from_bytes(name)))),
-            );
-        }
+        let own = earlier.iter().cloned().chain(self.noted_paths());
+        let mut own: BTreeSet<_> = own.filter_map(|path| self.name_of(&path)).collect();
         let mut moves = Vec::new();
         for file in &*files {
             let path = self.target.join(&file.name);
@@ -121,14 +115,18 @@ impl<'a> Draft<'a> {
 
     /// A pattern replaces no file, unless this note shows that an interrupted run made it.
     fn note_names(&self, names: &BTreeSet<PathBuf>) -> Result<()> {
-        let text = names.iter().flat_map(|name| name.as_os_str().as_bytes().iter().chain(b"\0"));
-        let path = self.names_file();
-        let mut file = fs::File::options();
-        (file.append(true).create(true).open(&path))
-            .and_then(|mut file| {
-                io::Write::write_all(&mut file, &text.copied().collect::<Vec<_>>())
-            })
-            .cannot_at(ErrorKind::Delivery, "write", &path)
+        let bytes = names.iter().flat_map(|name| name.as_os_str().as_bytes().iter().chain(b"\0"));
+        let (text, path) = (Vec::from_iter(bytes.copied()), self.names_file());
+        let file = File::options().append(true).create(true).open(&path);
+        let written = file.and_then(|mut file| file.write_all(&text));
+        written.cannot_at(ErrorKind::Delivery, "write", &path)
+    }
+
+    fn noted_paths(&self) -> Vec<PathBuf> {
+        let text = self.has_patterns().then(|| fs::read(self.names_file()).ok()).flatten();
+        let entries = text.iter().flat_map(|text| text.split_inclusive(|byte| *byte == 0));
+        let names = entries.filter_map(|entry| entry.strip_suffix(b"\0"));
+        names.map(|name| self.target.join(OsStr::from_bytes(name))).collect()
     }
 
     /// Makes the folders for `path`, and returns what is there. The tool chose these names, so no
@@ -136,9 +134,8 @@ impl<'a> Draft<'a> {
     fn prepare(&self, path: &Path) -> Result<Option<Metadata>> {
         let look = || {
             let mut folder = self.target.clone();
-            for part in
-                path.parent().and_then(|p| p.strip_prefix(&self.target).ok()).into_iter().flatten()
-            {
+            let below = path.strip_prefix(&self.target).ok().and_then(Path::parent);
+            for part in below.into_iter().flatten() {
                 folder.push(part);
                 let made = fs::create_dir(&folder);
                 if !folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {

@@ -205,8 +205,11 @@ impl Judge {
         let key = self.plan.key(&input);
         let verdict = self.history.as_mut().map(|past| past.judge(key, (&file).into(), &self.plan));
         let earlier = match verdict.transpose()? {
-            Some(Verdict::Succeeded) => return Ok(Decision::Unchanged { succeeded: true }),
-            Some(Verdict::Failed) => return Ok(Decision::Unchanged { succeeded: false }),
+            Some(Verdict::Stands { succeeded }) => {
+                // A kill may have come between the line and this.
+                Draft::new(&self.plan, &input).finish(succeeded);
+                return Ok(Decision::Unchanged { succeeded });
+            }
             Some(Verdict::Run(earlier)) => earlier,
             None => Vec::new(),
         };

@@ -30,8 +30,9 @@ pub struct History {
 }
 
 pub enum Verdict {
-    Succeeded,
-    Failed,
+    Stands {
+        succeeded: bool,
+    },
     /// With the outputs that earlier runs left for this input.
     Run(Vec<PathBuf>),
 }
@@ -141,10 +142,10 @@ impl History {
         let mut record = self.record_at(last)?;
         if record.stamp == stamp && record.recipe.command == plan.recipe.command {
             if record.ok && record.outputs.iter().all(Output::is_whole) {
-                return Ok(Verdict::Succeeded);
+                return Ok(Verdict::Stands { succeeded: true });
             }
             if !record.ok && !self.retry_failed && record.recipe.policy == plan.recipe.policy {
-                return Ok(Verdict::Failed);
+                return Ok(Verdict::Stands { succeeded: false });
             }
         }
         if ![NO_LINE, last].contains(&success) {

@@ -101,10 +101,7 @@ impl<'a> Workers<'a> {
         let is_success = self.plan.is_success(&done);
         let elapsed = started.elapsed();
         self.record(&Finished { input: input.into(), stamp, done, attempts, elapsed })?;
-        draft.clear();
-        if is_success {
-            draft.forget_names();
-        }
+        draft.finish(is_success);
         Ok(())
     }
 

@@ -47,6 +47,13 @@ def measure(job: dict[str, Any], rounds: int) -> Iterator[tuple[str, Times]]:
     def program() -> None:
         subprocess.run(bare, stdin=subprocess.DEVNULL, capture_output=True, check=True)
 
+    async def program_async() -> None:
+        process = await asyncio.create_subprocess_exec(
+            *bare, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        )
+        await process.communicate()
+        assert process.returncode == 0
+
     async def package_async() -> None:
         (await pdfx_sandbox.run_async(command, **files)).check()
 
@@ -54,7 +61,7 @@ def measure(job: dict[str, Any], rounds: int) -> Iterator[tuple[str, Times]]:
         pdfx_sandbox.run(command, **files).check()
 
     yield "Python", asyncio.run(timed(rounds, program, package))
-    yield "Python, asyncio", asyncio.run(timed(rounds, program, package_async))
+    yield "Python, asyncio", asyncio.run(timed(rounds, program_async, package_async))
     php = ["php", str(HERE / "benchmark.php"), json.dumps(job), str(rounds)]
     yield "PHP", json.loads(subprocess.check_output(php))
 

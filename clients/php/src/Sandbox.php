@@ -42,7 +42,8 @@ final class Sandbox
     ): Result {
         $scratch = new Scratch();
         try {
-            $folder = $outputDir === null ? $scratch->unusedPath() : Input::absolute($outputDir);
+            // Folders are slow to remove, so the outputs get none of their own.
+            $folder = $outputDir === null ? $scratch->path : Input::absolute($outputDir);
             // Under FPM this also finds a `fastcgi_param`, which a child would not inherit.
             $policy['connect'] ??= getenv('PDFX_SOCKET') ?: null;
             $arguments = self::flags([...$policy, 'output' => $outputs, 'optional-output' => $optionalOutputs]);
@@ -52,7 +53,7 @@ final class Sandbox
             }
             array_push($arguments, "--output-dir=$folder", ...($overwrite ? ['--overwrite'] : []));
             array_push($arguments, '--', ...array_map(strval(...), array_values($command)));
-            $stream = $stdin === null ? '/dev/null' : Input::place($stdin, $scratch->unusedPath());
+            $stream = $stdin === null ? null : Input::place($stdin, $scratch->unusedPath());
 
             $result = Process::execute($arguments, $stream, $scratch, $cancel);
             if (in_array($result->report['status'], ['error', 'cancelled'], true)) {

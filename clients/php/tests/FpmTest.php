@@ -57,6 +57,14 @@ final class FpmTest extends TestCase
         self::assertStringEndsWith("\n0, 1, 2, 3\n", $reply);
     }
 
+    public function testOpenBasedirNeedsOnlyTheTemporaryFolder(): void
+    {
+        $allowed = var_export(sys_get_temp_dir() . ':' . dirname(__DIR__), true);
+        $call = "Sandbox::run(['cp', 'a', 'b'], ['a' => 'copied'], ['b'])";
+        $reply = $this->request("ini_set('open_basedir', $allowed); echo {$call}->outputs['b'];");
+        self::assertStringEndsWith('copied', $reply);
+    }
+
     public function testMissingProgramIsExplained(): void
     {
         $code = "try { Sandbox::run(['true']); } catch (SandboxError \$error) { echo \$error->hint; }";

@@ -78,6 +78,7 @@ def test_bad_document_is_told_from_other_failures() -> None:
         (["true"], {"inputs": {"a": "absent"}}, SandboxError, "input"),
         (["true"], {"inputs": {"a": ""}}, SandboxError, "input"),
         (["true"], {"inputs": {"../a": b""}}, SandboxError, "input"),
+        (["true"], {"inputs": ["a"]}, SandboxError, "usage"),
         (["echo", "\0"], {}, SandboxError, "setup"),
         ("echo hello", {}, SandboxError, "usage"),
     ],

@@ -32,7 +32,7 @@ final class Process
      * @param list<string> $arguments
      * @param ?callable(): bool $cancel
      */
-    public static function execute(array $arguments, string $stdin, Scratch $scratch, ?callable $cancel): Result
+    public static function execute(array $arguments, ?string $stdin, Scratch $scratch, ?callable $cancel): Result
     {
         // Files, so that their sizes are known before they take any memory.
         $streams = [$scratch->unusedPath(), $scratch->unusedPath(), $scratch->unusedPath()];
@@ -68,7 +68,7 @@ final class Process
     }
 
     /** @param list<string> $arguments */
-    private function __construct(array $arguments, string $stdin, string $stdout, string $stderr)
+    private function __construct(array $arguments, ?string $stdin, string $stdout, string $stderr)
     {
         if (!function_exists('proc_open')) {
             throw new SandboxError('proc_open is disabled', 'setup', 'take it out of disable_functions');
@@ -76,8 +76,9 @@ final class Process
         if (str_contains(implode($arguments), "\0")) {
             throw new SandboxError('an argument or a name holds a NUL byte', 'usage');
         }
+        $input = $stdin === null ? ['null'] : ['file', $stdin, 'r'];
         // A socket can be read with a timeout, and so needs no select(), which fails above 1,024 descriptors.
-        $streams = [['file', $stdin, 'r'], ['file', $stdout, 'w'], ['file', $stderr, 'w'], ['socket']];
+        $streams = [$input, ['file', $stdout, 'w'], ['file', $stderr, 'w'], ['socket']];
         $this->process = System::must('start pdfx-exec', function () use ($arguments, $streams, &$pipes) {
             return proc_open([Sandbox::program(), 'run', '--die-with-parent', ...$arguments], $streams, $pipes);
         });

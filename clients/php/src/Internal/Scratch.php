@@ -24,7 +24,7 @@ final class Scratch
 
     /** The process that is using the folder, which must end before it goes. */
     public ?Process $user = null;
-    private readonly string $path;
+    public readonly string $path;
     private readonly int|false $owner;
     /** @var ?resource */
     private $lock = null;
@@ -49,9 +49,12 @@ final class Scratch
         }
     }
 
+    /** The tool cannot guess it, so no output takes its place. */
     public function unusedPath(): string
     {
-        return $this->lock ? "$this->path/" . $this->paths++ : throw new SandboxError('the job is closed', 'usage');
+        return $this->lock
+            ? "$this->path/." . basename($this->path) . '-' . $this->paths++
+            : throw new SandboxError('the job is closed', 'usage');
     }
 
     public function holds(string $path): bool

@@ -56,21 +56,25 @@ def run(
     """
     if isinstance(command, (str, bytes)) or not command:
         raise SandboxError("the command must be a list: the program, then its arguments", "usage")
+    if inputs and not isinstance(inputs, Mapping):
+        raise SandboxError("inputs must map each name to its bytes or path", "usage")
     try:
         with scratch_folder() as scratch, contextlib.ExitStack() as files:
-            report = f"{scratch}/report"
+            # Folders are slow to remove, so one also holds the outputs. The tool can't guess this.
+            own = f"{scratch}/.{os.path.basename(scratch)}"
+            report = f"{own}-report"
             arguments = [program(), "run", "--die-with-parent", "--report", report, *_flags(policy)]
             for index, (name, source) in enumerate((inputs or {}).items()):
-                path = as_path(source, f"{scratch}/input-{index}")
+                path = as_path(source, f"{own}-{index}")
                 arguments += ["--input-as", path, os.path.join(".", name)]
             arguments += [f"--output={name}" for name in listed(outputs)]
             arguments += [f"--optional-output={name}" for name in listed(optional_outputs)]
-            folder = f"{scratch}/outputs" if output_dir is None else os.fspath(output_dir)
+            folder = scratch if output_dir is None else os.fspath(output_dir)
             arguments += [f"--output-dir={folder}", *["--overwrite"] * overwrite]
             arguments += ["--", *(os.fspath(word) for word in command)]
             stream = None
             if stdin is not None:
-                stream = files.enter_context(open(as_path(stdin, f"{scratch}/stdin"), "rb"))
+                stream = files.enter_context(open(as_path(stdin, f"{own}-stdin"), "rb"))
 
             result = execute(arguments, stream, report, cancel)
             if result.report["status"] in ("error", "cancelled"):

@@ -20,14 +20,25 @@ _next_sweep = 0.0
 def scratch_folder() -> Iterator[str]:
     """The folder is locked while in use, so one that can be locked belongs to a dead process."""
     _sweep_now_and_then()
-    path = os.path.abspath(tempfile.mkdtemp(prefix=_PREFIX))
+    path = f"{tempfile.gettempdir()}/{_PREFIX}{os.urandom(8).hex()}"
+    os.mkdir(path, 0o700)
     owner = os.getpid()
     with _locked(path, fcntl.LOCK_SH):
         try:
             yield path
         finally:
             if os.getpid() == owner:
-                shutil.rmtree(path, ignore_errors=True)
+                _remove(path)
+
+
+def _remove(path: str) -> None:
+    # Most hold only a few files, for which this is quicker than `rmtree`.
+    try:
+        for name in os.listdir(path):
+            os.unlink(f"{path}/{name}")
+        os.rmdir(path)
+    except OSError:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 @contextlib.contextmanager

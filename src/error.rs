@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::protocol::{Failure, Step};
+use crate::protocol::{Failure, Limit, Step};
 
 /// The result of a sandbox operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,9 +12,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// unless you ask for one with [`ensure_success`](crate::Outcome::ensure_success).
 ///
 /// Names and text that came from a user or a tool are quoted and escaped in the message.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.message)]
+#[derive(Debug)]
 pub struct Error(Box<Details>);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_ref().map(|cause| cause as _)
+    }
+}
 
 #[derive(Debug)]
 struct Details {
@@ -23,7 +34,21 @@ struct Details {
     hint: Option<String>,
     step: Option<Step>,
     path: Option<PathBuf>,
-    errno: Option<i32>,
+    cause: Option<io::Error>,
+    status: Option<Status>,
+}
+
+/// How a command ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// By itself, with this code, and within every budget.
+    Exited(i32),
+    /// By this signal, which the sandbox did not send.
+    Signaled(i32),
+    /// It went over a budget. Its outputs cannot be trusted to be whole.
+    Limit(Limit),
+    /// The caller stopped it.
+    Cancelled,
 }
 
 /// The cause of an [`Error`]. Its [`code`](Self::code) is stable.
@@ -104,7 +129,15 @@ impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { kind, message, hint: None, step: None, path: None, errno: None }))
+        Self(Box::new(Details {
+            kind,
+            message,
+            hint: None,
+            step: None,
+            path: None,
+            cause: None,
+            status: None,
+        }))
     }
 
     #[doc(hidden)]
@@ -113,10 +146,16 @@ impl Error {
         self
     }
 
+    pub(crate) fn tool_failed(status: Status, message: String) -> Self {
+        let mut error = Self::new(ErrorKind::ToolFailed, message);
+        error.0.status = Some(status);
+        error
+    }
+
     pub(crate) fn during(mut self, failure: &Failure) -> Self {
         self.0.step = Some(failure.step);
         self.0.path = failure.path.as_ref().map(PathBuf::from);
-        self.0.errno = Some(failure.errno);
+        self.0.cause = Some(io::Error::from_raw_os_error(failure.errno));
         self
     }
 
@@ -142,7 +181,17 @@ impl Error {
 
     /// The kernel's error number.
     pub fn errno(&self) -> Option<i32> {
-        self.0.errno
+        self.0.cause.as_ref()?.raw_os_error()
+    }
+
+    /// From `ensure_success`: how the command ended.
+    pub fn status(&self) -> Option<Status> {
+        self.0.status
+    }
+
+    /// From `ensure_success`: the limit that the command went over.
+    pub fn limit(&self) -> Option<Limit> {
+        if let Some(Status::Limit(limit)) = self.status() { Some(limit) } else { None }
     }
 
     /// Whether the same job may succeed a moment later.
@@ -173,7 +222,7 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
             let errno = cause.raw_os_error();
             let kind = if errno.is_some_and(is_shortage) { ErrorKind::Busy } else { kind };
             let mut error = Error::new(kind, format!("cannot {action}: {cause}"));
-            error.0.errno = errno;
+            error.0.cause = Some(cause);
             error
         })
     }

@@ -3,15 +3,16 @@
 
 pub use crate::error::Context;
 pub use crate::host::diagnose;
-pub use crate::jail::{Jail, Ports, Progress, Start};
+pub use crate::jail::{Jail, Ports, open_proc};
+pub use crate::planner::filter;
 pub use crate::planner::*;
 pub use crate::policy::units;
-pub use crate::protocol::{Channel, Ending, Event, Exec, Failure, Request, decode, readable};
-pub use crate::sys::descriptors::{claim_inherited, close_all_except};
+pub use crate::protocol::*;
+pub use crate::sys::descriptors::claim_inherited;
 pub use crate::sys::process::is_ignored;
 pub use crate::workspace::Name;
 
-use crate::launcher::Origin;
+use crate::supervisor::launcher::Origin;
 use crate::{Policy, SandboxBuilder};
 
 /// Starts jobs from this very process, which must be small and hold no secrets.

@@ -35,8 +35,6 @@ compile_error!(
 );
 
 #[cfg(target_os = "linux")]
-mod budget;
-#[cfg(target_os = "linux")]
 mod error;
 #[cfg(target_os = "linux")]
 mod explain;
@@ -47,15 +45,17 @@ mod jail;
 #[cfg(target_os = "linux")]
 mod job;
 #[cfg(target_os = "linux")]
-mod launcher;
-#[cfg(target_os = "linux")]
 mod planner;
 #[cfg(target_os = "linux")]
 mod policy;
 #[cfg(target_os = "linux")]
 mod protocol;
 #[cfg(target_os = "linux")]
+mod supervisor;
+#[cfg(target_os = "linux")]
 mod sys;
+#[cfg(target_os = "linux")]
+mod tree;
 #[cfg(target_os = "linux")]
 mod workspace;
 
@@ -70,15 +70,29 @@ pub mod tokio;
 
 #[cfg(target_os = "linux")]
 pub use self::{
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorKind, Result, Status},
     explain::{Explanation, Finding},
-    host::{Check, HostReport},
     job::{Budgets, Child, Command, Job, Outcome, Protections, Sandbox, SandboxBuilder},
-    job::{Status, Stdio, Stopper, Usage},
-    policy::{BudgetMode, LandlockMode, Limit, Policy, ProcMode, User, View},
+    job::{Check, HostReport},
+    job::{Stdio, Stopper, Usage},
+    policy::{BudgetMode, LandlockMode, Limit, Limits, Policy, ProcMode, User, View},
     protocol::Step,
     workspace::{Delivered, Delivery, OutputFile, Replace, Wanted},
 };
+
+/// A process that is marked as a launcher, or as the probe of a check, does not come back from this.
+#[cfg(target_os = "linux")]
+fn before_main() {
+    use supervisor::launcher::{LAUNCHER_ROLE, MARKER, PROBE_ROLE, serve};
+    const REFUSED: i32 = 125;
+    let Some(role) = std::env::var_os(MARKER) else { return };
+    sys::process::run_and_exit(|process| match role.to_str() {
+        _ if sys::entry::is_secure_exec() => REFUSED,
+        Some(LAUNCHER_ROLE) => serve(process).map_or(REFUSED, |()| 0),
+        Some(PROBE_ROLE) => host::probe::probe(),
+        _ => REFUSED,
+    })
+}
 
 /// No lock here guards a state that a panic could leave half changed.
 #[cfg(target_os = "linux")]

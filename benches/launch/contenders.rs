@@ -45,7 +45,22 @@ impl View {
         view
     }
 
-    /// Only `/usr` and the loader's index: fewer mounts than real tools need, and a peer's best case.
+    /// The few paths that common tools need, which is what a peer's users write.
+    pub fn lean() -> Self {
+        let paths = "/usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/share /usr/local/share/fonts /etc/alternatives \
+            /etc/ld.so.cache /etc/fonts /etc/papersize /etc/mime.types /etc/localtime /etc/ImageMagick-6 \
+            /etc/libreoffice /etc/java-17-openjdk /var/cache/fontconfig /var/lib/ghostscript";
+        let binds = paths
+            .split_whitespace()
+            .filter(|path| Path::new(path).exists())
+            .map(Into::into)
+            .collect();
+        let mut view = Self { binds, ..Self::ours().least() };
+        view.links.retain(|(path, _)| ["/bin", "/lib", "/lib64"].contains(&&**path));
+        view
+    }
+
+    /// Only `/usr` and the loader's index: fewer mounts than real tools need.
     pub fn least(mut self) -> Self {
         self.binds = vec!["/usr".into(), "/etc/ld.so.cache".into()];
         self.links.retain(|(path, _)| Path::new(path).parent() == Some("/".as_ref()));

@@ -40,13 +40,10 @@ pub fn latency(bench: &Bench) {
         let mut add = |name: &str, start: &str| {
             contenders.push(Contender::command(name, bench.command(&format!("{start} {inside}"))))
         };
-        View::ours().peers(&work).iter().for_each(|(name, start)| add(name, start));
-        View::ours()
-            .least()
-            .peers(&work)
-            .iter()
-            .take(2)
-            .for_each(|(name, start)| add(&format!("{name}, /usr only"), start));
+        View::lean().peers(&work).iter().for_each(|(name, start)| add(name, start));
+        for (name, start) in View::ours().peers(&work).iter().take(2) {
+            add(&format!("{name}, our view"), start);
+        }
         add("pdfx-exec run", &format!("pdfx-exec run {flags} --"));
         add("pdfx-exec run --in-memory", &format!("pdfx-exec run --in-memory {flags} --"));
         add("pdfx-exec run -w", &format!("pdfx-exec run -w {work} --"));
@@ -118,7 +115,7 @@ pub fn sustained(bench: &Bench) {
         Contender::new(name, move || in_parallel(JOBS, || drop(succeed(&mut bench.command(&line)))))
     };
     let mut contenders = vec![spawning("unsandboxed", "")];
-    contenders.extend(View::ours().peers(&work).iter().map(|(name, start)| spawning(name, start)));
+    contenders.extend(View::lean().peers(&work).iter().map(|(name, start)| spawning(name, start)));
     contenders.extend([
         spawning("pdfx-exec run", "pdfx-exec run --"),
         Contender::new("pdfx library", || {

@@ -1,7 +1,7 @@
 //! What the launcher, the tool's process and the caller are sent.
 #![no_main]
 
-use pdfx_sandbox::internal::{Event, Exec, HostPart, Request, decode};
+use pdfx_sandbox::internal::{Control, Event, Notice, Order, Request, decode};
 
 fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(data: &[u8]) -> Option<T> {
     let message = decode::<T>(data).ok()?;
@@ -12,8 +12,9 @@ fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(data: &[u8]) ->
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     round_trip::<Event>(data);
-    round_trip::<Exec>(data);
-    round_trip::<HostPart>(data);
+    round_trip::<Control>(data);
+    round_trip::<Notice>(data);
+    round_trip::<Order>(data);
     if let Some(Request::Launch(launch)) = round_trip(data) {
         for filter in launch.plan.filters.iter().chain(&launch.traced_filter) {
             filter.decide(0, 0, [0; 6]);

@@ -5,8 +5,8 @@ use libc::{EACCES, EINVAL, ENOENT, ENOSPC, ENOSYS, EPERM};
 use super::facts::{Runtime, apparmor_label, apparmor_restricts, impossible_platform, is_chrooted};
 use super::facts::{is_filtered, kernel_version, runtime, sysctl};
 use super::probe::NAMESPACES;
-use crate::budget::cgroup::DELEGATION_HINT;
 use crate::error::{Error, ErrorKind, is_shortage};
+use crate::planner::cgroup::DELEGATION_HINT;
 use crate::protocol::{Failure, Step};
 
 const BUSY_HINT: &str =

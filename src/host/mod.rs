@@ -1,10 +1,7 @@
-//! Whether this host can run the sandbox, and what to fix if not.
+//! Why a step failed on this host, and what to fix.
 
-mod check;
 mod diagnose;
 mod facts;
-mod probe;
+pub mod probe;
 
-pub use check::{Check, HostReport};
 pub use diagnose::{diagnose, lost};
-pub use probe::probe;

@@ -1,7 +1,6 @@
 //! PID 1 of a job: builds the root, starts the tool, reaps, and reports.
 
-use std::borrow::Cow;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use nix::sched::{CloneFlags, unshare};
@@ -10,59 +9,48 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
 use rustix::event::PollFlags;
-use rustix::fs::{CWD, FlockOperation, Mode, fcntl_lock};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
-use super::namespaces::{retry_under_load, write_at};
-use super::{Ports, Start, mounts, privileges, tool};
-use crate::planner::{Plan, Session, SharedNamespaces};
-use crate::protocol::{self, Channel, During, Ending, Event, Failure, Finish, Notice, Order, Step};
-use crate::{sys, workspace};
+use super::{Ports, mounts, privileges, retry_under_load, tool};
+use crate::protocol::{self, Channel, During, Ending, Failure, Finish, Notice, Order, Plan};
+use crate::protocol::{Session, SharedNamespaces, Step};
+use crate::sys::{self, descriptors::write_at, process::Detached};
 
-pub fn main(plan: &Plan, ports: Ports, link: &Channel) -> i32 {
-    let Ports { events, start, workspace_mount } = ports;
-    let run = || {
-        match &start {
-            Start::Parked { commands, stdio } => {
-                // The supervisor's own descriptors lead to the host.
-                let mut ports = Vec::from([link, &events, commands].map(AsFd::as_fd));
-                ports.extend(stdio.iter().chain(&workspace_mount).map(AsFd::as_fd));
-                sys::descriptors::close_all_except(&ports)
-            }
-            Start::Inheriting { withheld, .. } => withheld.map_or(Ok(()), sys::descriptors::close),
-        }
-        .during(Step::Init)?;
-        let inherits = matches!(start, Start::Inheriting { .. });
-        prepare(plan, link)?;
-        let plan = &*whole_plan(plan, &start, link).during(Step::Init)?;
-        let proc = mounts::enter_new_root(&plan.mounts, workspace_mount, link)?;
-        let locks = plan.locks.iter().map(lock).collect::<Result<Vec<_>, _>>()?;
-        let children = watch_children().during(Step::Init)?;
-        privileges::drop_for_init()?;
-        let tool = tool::spawn(plan, start, tool::Reports { events: &events, link, proc })?;
-        if inherits {
-            // A pipe that the tool closes must not stay open here.
-            let mut own = vec![link.as_fd(), events.as_fd(), children.as_fd()];
-            own.extend(locks.iter().map(AsFd::as_fd));
-            sys::descriptors::close_all_except(&own).during(Step::Init)?;
-        }
-        let ending = wait_for(tool.pid, &children, link).during(Step::Init)?;
-        finish(plan, ending, tool.cpu_before_exec).during(Step::Measure)
-    };
-    let event = run().map_or_else(Event::Failed, Event::Finished);
-    // The caller may be gone. Either way, the kernel ends the namespace with this process.
-    let _ = events.send(&event, &[]);
-    if let Event::Finished(_) = event {
-        let _ = link.send(&Notice::Done, &[]);
-        // The caller is often woken on this core, where it would wait for the whole teardown.
-        rustix::thread::sched_yield();
+pub fn main(
+    plan: &Plan,
+    ports: Ports,
+    proc: BorrowedFd<'_>,
+    process: &Detached,
+    link: &Channel,
+) -> Result<(), Failure> {
+    if let Some(stdio) = &ports.stdio {
+        // The supervisor's own descriptors lead to the host.
+        let given = stdio.iter().chain(&ports.workspace).map(AsFd::as_fd);
+        process
+            .close_all_except(&Vec::from_iter(given.chain([link.as_fd(), proc])))
+            .during(Step::Init)?;
     }
-    0
+    process.wipe_environment();
+    prepare(plan, proc, link)?;
+    let has_proc = match ports.is_prebuilt {
+        true => mounts::complete_root(&plan.mounts, ports.workspace, link)?,
+        false => mounts::enter_new_root(&plan.mounts, ports.workspace, link)?,
+    };
+    let children = watch_children().during(Step::Init)?;
+    privileges::drop_for_init()?;
+    let tool = tool::spawn(plan, ports.stdio, has_proc, link)?;
+    // A pipe that the tool closes must not stay open here.
+    process.close_all_except(&[link.as_fd(), children.as_fd()]).during(Step::Init)?;
+    let ending = wait_for(tool.pid, &children, link).during(Step::Init)?;
+    let finish = finish(ending, tool.cpu_before_exec).during(Step::Measure)?;
+    link.send(&Notice::Ended(Ok(finish)), &[]).during(Step::Init)?;
+    // The supervisor is often woken on this core, where it would wait for the whole teardown.
+    rustix::thread::sched_yield();
+    Ok(())
 }
 
-fn prepare(plan: &Plan, link: &Channel) -> Result<(), Failure> {
-    sys::entry::wipe_environment();
+fn prepare(plan: &Plan, proc: BorrowedFd<'_>, link: &Channel) -> Result<(), Failure> {
     sys::process::reset_signal_actions().during(Step::Init)?;
     // The supervisor writes the id maps meanwhile.
     unshare_all_but(
@@ -77,10 +65,8 @@ fn prepare(plan: &Plan, link: &Channel) -> Result<(), Failure> {
     if plan.session == Session::Inits {
         process::setsid().during(Step::Init)?;
     }
-    process::umask(Mode::empty());
     for (file, value) in &plan.proc_settings {
-        let path = format!("/proc/{file}");
-        write_at(CWD, &path, value).during_at(Step::Init, &path)?;
+        write_at(proc, file, value).during_at(Step::Init, format!("/proc/{file}"))?;
     }
     if let Some(name) = &plan.hostname {
         rustix::system::sethostname(name.as_encoded_bytes()).during(Step::Hostname)?;
@@ -90,21 +76,6 @@ fn prepare(plan: &Plan, link: &Channel) -> Result<(), Failure> {
         sys::net::bring_loopback_up().during(Step::Loopback)?;
     }
     Ok(())
-}
-
-/// Waits for what comes between the namespaces and the root.
-fn whole_plan<'a>(plan: &'a Plan, start: &Start, link: &Channel) -> std::io::Result<Cow<'a, Plan>> {
-    match start {
-        Start::Parked { commands, .. } => {
-            return Ok(Cow::Owned(plan.completed_by(commands.expect()?.0)));
-        }
-        Start::Inheriting { announce: true, .. } => {
-            link.send(&Order::Proceed, &[])?;
-            link.expect::<Order>()?;
-        }
-        Start::Inheriting { .. } => {}
-    }
-    Ok(Cow::Borrowed(plan))
 }
 
 fn unshare_all_but(shared: SharedNamespaces, mut flags: CloneFlags) -> Result<(), Failure> {
@@ -124,15 +95,9 @@ fn unshare_all_but(shared: SharedNamespaces, mut flags: CloneFlags) -> Result<()
 
 /// The supervisor has one thread, so its death is what this signal waits for. It comes after the
 /// change of user, which clears it.
-fn die_with_supervisor(link: &Channel) -> Result<(), Errno> {
+pub fn die_with_supervisor(link: &Channel) -> Result<(), Errno> {
     process::set_parent_process_death_signal(Some(process::Signal::KILL))?;
     if protocol::is_ready(link, PollFlags::empty()) { Err(Errno::PIPE) } else { Ok(()) }
-}
-
-fn lock(path: &std::ffi::OsString) -> Result<std::fs::File, Failure> {
-    let file = std::fs::File::open(path).during_at(Step::Lock, path)?;
-    fcntl_lock(&file, FlockOperation::NonBlockingLockShared).during_at(Step::Lock, path)?;
-    Ok(file)
 }
 
 fn watch_children() -> nix::Result<SignalFd> {
@@ -175,7 +140,7 @@ fn signal_everyone(signal: i32) {
 }
 
 /// Kills and reaps what the tool left behind, so that nothing changes after the report.
-fn finish(plan: &Plan, ending: Ending, cpu_before_exec: Duration) -> std::io::Result<Finish> {
+fn finish(ending: Ending, cpu_before_exec: Duration) -> std::io::Result<Finish> {
     let mut stragglers = 0;
     // Asking first spares the usual job a walk over all the host's processes.
     if process::wait(WaitOptions::NOHANG).err() != Some(Errno::CHILD) {
@@ -196,10 +161,8 @@ fn finish(plan: &Plan, ending: Ending, cpu_before_exec: Duration) -> std::io::Re
     );
     Ok(Finish {
         ending,
-        at: protocol::now(),
         cpu: cpu.saturating_sub(cpu_before_exec),
         max_resident: usage.max_rss().unsigned_abs() * 1024,
         stragglers,
-        scratch: workspace::tally_scratch(&plan.scratch, plan.file_size_limit())?,
     })
 }

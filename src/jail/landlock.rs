@@ -3,13 +3,28 @@
 use std::io;
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, PathBeneath, RulesetCreatedAttr, RulesetError, RulesetStatus,
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, Scope,
 };
+use landlock::{RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::planner::landlock::{Grant, Rules, ruleset};
-use crate::protocol::{During, Failure, Step};
+use crate::protocol::{During, Failure, Grant, Rules, Step};
+
+/// From here on, abstract Unix sockets and signals outside the job are out of reach.
+pub const ABI_WITH_SCOPES: u8 = 6;
+
+/// An empty ruleset that denies all that `abi` can deny, or an error if the kernel would deny less.
+pub fn ruleset(abi: u8) -> Result<RulesetCreated, RulesetError> {
+    let known = ABI::from(i32::from(abi));
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(known))?;
+    if abi >= ABI_WITH_SCOPES {
+        ruleset = ruleset.scope(Scope::from_all(known))?;
+    }
+    ruleset.create()
+}
 
 /// Every path must open and every right must be enforced: nothing here is best effort.
 pub fn restrict(rules: &Rules) -> Result<(), Failure> {

@@ -15,15 +15,15 @@ use rustix::mount::{
 };
 
 use super::new_root::{LastLink, NewRoot, PLACE};
-use crate::planner::{Access, Mount, MountKind};
-use crate::protocol::{Channel, During, Failure, Notice, Order, Step};
+use crate::protocol::{Access, Channel, During, Failure, Mount, MountKind, Notice, Order, Step};
 use crate::sys::mount::{Depth, set_attributes};
 
 const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
 const NOEXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 const PLAIN: MountAttrFlags = NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC);
+pub const COPY: OpenTreeFlags =
+    OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC);
 
 struct Builder<'a> {
     root: NewRoot,
@@ -41,13 +41,32 @@ pub fn enter_new_root(
     let root = tmpfs(0o755, None, None, PLAIN)
         .and_then(|(_, root)| NewRoot::attach(root))
         .during(Step::Root)?;
-    let mut builder = Builder { root, workspace, supervisor, has_proc: false };
-    mounts.iter().try_for_each(|mount| builder.apply(mount))?;
-    builder.root.pivot().during(Step::PivotRoot)?;
-    Ok(builder.has_proc)
+    let built = Builder::build(root, mounts, workspace, supervisor)?;
+    built.root.pivot().during(Step::PivotRoot).map(|()| built.has_proc)
 }
 
-impl Builder<'_> {
+/// As [`enter_new_root`], in this namespace's copy of a prebuilt root.
+pub fn complete_root(
+    mounts: &[Mount],
+    workspace: Option<OwnedFd>,
+    supervisor: &Channel,
+) -> Result<bool, Failure> {
+    let root = NewRoot::current().during(Step::Root)?;
+    Builder::build(root, mounts, workspace, supervisor).map(|built| built.has_proc)
+}
+
+impl<'a> Builder<'a> {
+    fn build(
+        root: NewRoot,
+        mounts: &[Mount],
+        workspace: Option<OwnedFd>,
+        supervisor: &'a Channel,
+    ) -> Result<Self, Failure> {
+        rustix::process::umask(Mode::empty());
+        let mut builder = Self { root, workspace, supervisor, has_proc: false };
+        mounts.iter().try_for_each(|mount| builder.apply(mount)).map(|()| builder)
+    }
+
     fn apply(&mut self, mount: &Mount) -> Result<(), Failure> {
         let path = &mount.path;
         let detached = match &mount.kind {
@@ -201,7 +220,7 @@ impl Builder<'_> {
 
     fn chmod(&mut self, mount: &Mount, mode: u32) -> Result<(), Errno> {
         let (_, place) = self.open_existing(mount, LastLink::Refuse)?;
-        crate::workspace::chmod_opened(place.as_fd(), mode)
+        crate::sys::descriptors::chmod_opened(place.as_fd(), mode)
     }
 
     fn seal(&mut self, mount: &Mount) -> Result<(), Errno> {

@@ -49,6 +49,10 @@ impl NewRoot {
         Ok(Self { root, trail: Vec::new() })
     }
 
+    pub fn current() -> Result<Self, Errno> {
+        Ok(Self { root: openat(CWD, "/", PLACE, Mode::empty())?, trail: Vec::new() })
+    }
+
     /// Mounts `mount` on a name that [`resolve`](Self::resolve) has just returned.
     pub fn mount(&mut self, mount: OwnedFd, name: Option<&OsStr>) -> Result<(), Errno> {
         match name {
@@ -82,7 +86,7 @@ impl NewRoot {
         let (mut depth, mut links) = (0, 0);
         let mut unread = pending.len();
         while let Some(name) = pending.pop() {
-            // What only a link names is never made: an earlier command may have left the link.
+            // Create no folder that comes from a link's target: an earlier command may have planted it.
             let parent_mode = parent_mode.filter(|_| pending.len() < unread);
             unread = unread.min(pending.len());
             if name == "/" || name == ".." {

@@ -5,8 +5,8 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Uid};
 use rustix::thread::{self, CapabilitySet};
 
-use crate::planner::{IdMap, Resource, Rlimit};
-use crate::protocol::{During, Failure, Step};
+use crate::protocol::{During, Failure, IdMap, Rlimit, Step};
+use crate::sys;
 
 /// Takes the job's ids. The namespace's capabilities stay, as no mapped uid 0 is left behind.
 pub fn become_user(ids: &IdMap) -> Result<(), Failure> {
@@ -20,8 +20,7 @@ pub fn become_user(ids: &IdMap) -> Result<(), Failure> {
 /// Empties the bounding set for init and the tool alike, and leaves init one capability.
 ///
 /// The kernel lets no process inspect or reschedule one that has a capability which it lacks.
-/// That keeps the tool out of init even with seccomp and Landlock off. This one also lets init
-/// list what the tool has left in `/tmp`.
+/// That keeps the tool out of init even with seccomp and Landlock off. This one allows init nothing.
 pub fn drop_for_init() -> Result<(), Failure> {
     // Up to the kernel's last capability, which may be newer than any list.
     for bit in 0..u64::BITS {
@@ -31,7 +30,7 @@ pub fn drop_for_init() -> Result<(), Failure> {
             other => other.during(Step::Capabilities)?,
         }
     }
-    let kept = CapsHashSet::from([Capability::CAP_DAC_READ_SEARCH]);
+    let kept = CapsHashSet::from([Capability::CAP_WAKE_ALARM]);
     [CapSet::Effective, CapSet::Permitted]
         .into_iter()
         .try_for_each(|set| checked(caps::set(None, set, &kept)))
@@ -54,19 +53,9 @@ fn checked(result: Result<(), caps::errors::CapsError>) -> Result<(), Failure> {
 
 /// Set here, inside the user namespace, the process limit counts only this job.
 pub fn apply_rlimits(limits: &[Rlimit]) -> Result<(), Failure> {
-    for limit in limits {
-        let resource = match limit.resource {
-            Resource::CpuSeconds => process::Resource::Cpu,
-            Resource::FileSize => process::Resource::Fsize,
-            Resource::OpenFiles => process::Resource::Nofile,
-            Resource::Processes => process::Resource::Nproc,
-            Resource::Core => process::Resource::Core,
-            Resource::Nice => process::Resource::Nice,
-            Resource::RealTimePriority => process::Resource::Rtprio,
-        };
-        let value = Some(limit.value.min(process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
-        process::setrlimit(resource, process::Rlimit { current: value, maximum: value })
-            .during(Step::Limits)?;
+    for &(resource, value) in limits {
+        let inherited = sys::process::rlimit(resource, None).during(Step::Limits)?;
+        sys::process::rlimit(resource, Some(value.min(inherited))).during(Step::Limits)?;
     }
     Ok(())
 }

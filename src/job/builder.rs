@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Sandbox;
 use crate::error::{Context, ErrorKind, Result};
-use crate::launcher::Origin;
 use crate::policy::{BudgetMode, LandlockMode, Policy, ProcMode, User, View};
+use crate::supervisor::launcher::Origin;
 
 /// The options of a [`Sandbox`]. The defaults suit untrusted documents.
 ///

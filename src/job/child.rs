@@ -68,13 +68,22 @@ impl Child {
     /// not taken is read into the outcome.
     pub fn wait(mut self) -> Result<Outcome> {
         self.stdin = None;
-        let rest = |pipe: Option<PipeReader>| {
-            pipe.map(|mut pipe| {
-                let mut bytes = Vec::new();
-                std::io::copy(&mut pipe, &mut bytes).map(|_| bytes)
-            })
+        let rest = |mut pipe: PipeReader| {
+            let mut bytes = Vec::new();
+            std::io::copy(&mut pipe, &mut bytes).map(|_| bytes)
         };
-        let (stdout, stderr) = (rest(self.stdout.take()), rest(self.stderr.take()));
+        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
+        // Both at once, as the tool may fill either before it writes to the other.
+        let (stdout, stderr) = thread::scope(|scope| {
+            let read_stderr = |pipe| thread::Builder::new().spawn_scoped(scope, move || rest(pipe));
+            let reader = stderr.map(read_stderr);
+            let stdout = stdout.map(rest);
+            (
+                stdout,
+                reader
+                    .map(|reader| reader?.join().unwrap_or(Err(std::io::ErrorKind::Other.into()))),
+            )
+        });
         let outcome =
             self.relay.take().and_then(|relay| relay.join().ok()).ok_or_else(host::lost)??;
         outcome.with_rest(stdout, stderr)

@@ -3,19 +3,20 @@
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::cell::Cell;
+use super::connection::Connection;
 use super::job::State;
-use super::pool::{Kit, Parked};
-use super::running::{Running, Setting};
+use super::plans::Plans;
+use super::running::Running;
 use super::stdio::{Kind, UserEnds};
-use super::{Child, Outcome, Stdio};
+use super::verdict::Conditions;
+use super::{Budgets, Child, Outcome, Stdio};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::explain::Explanation;
-use crate::planner::{Blueprint, Program, WORK};
-use crate::protocol::{self, Exec};
+use crate::planner::{Blueprint, Program, rlimits};
+use crate::protocol::{self, Begin, Exec, Limits, WORK};
 
 /// The most that Linux takes for all arguments and variables together, with its largest stack.
 const MAX_COMMAND_BYTES: usize = 6 << 20;
@@ -38,7 +39,9 @@ pub struct Command {
     variables: Vec<(OsString, OsString)>,
     directory: Option<PathBuf>,
     stdio: [Kind; 3],
-    timeout: Duration,
+    timeout: Option<Duration>,
+    /// The future on whose behalf it is started, which may be dropped meanwhile.
+    pub(crate) future: Option<Weak<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +59,8 @@ impl Command {
             variables: Vec::new(),
             directory: None,
             stdio: [Kind::Null, Kind::Capture, Kind::Capture],
-            timeout: Duration::MAX,
+            timeout: None,
+            future: None,
         }
     }
 
@@ -101,9 +105,9 @@ impl Command {
         self
     }
 
-    /// Shortens the sandbox's timeout for this command. It cannot lengthen it.
+    /// Shortens the job's timeout for this command. With a longer one, the command fails to start.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
-        self.timeout = timeout;
+        self.timeout = Some(timeout);
         self
     }
 
@@ -120,41 +124,25 @@ impl Command {
 
     /// Runs the command, still confined, and finds what it asked for and did not get.
     pub fn explain(&mut self) -> Result<Explanation> {
-        let (running, blueprint, program) = self.launch(&self.stdio, Tracing::On)?;
+        let (running, plans, program) = self.launch(&self.stdio, Tracing::On)?;
         let mut outcome = running.wait()?;
-        let trace = std::mem::take(&mut outcome.trace);
-        Ok(Explanation::new(
-            outcome,
-            &trace,
-            &blueprint.policy,
-            &blueprint.base.mounts,
-            &blueprint.files,
-            &program,
-        ))
+        let (trace, Blueprint { policy, base, files }) =
+            (std::mem::take(&mut outcome.trace), &*plans.blueprint);
+        Ok(Explanation::new(outcome, &trace, policy, &base.mounts, files, &program))
     }
 
     /// Describes, for people to read, all that running the command would set up.
     pub fn dry_run(&self) -> Result<String> {
-        self.job.while_idle(|kit| {
-            let (program, exec) = self.resolve(&kit.blueprint)?;
-            let Exec { candidates, arguments, environment, .. } = exec;
-            let names: Vec<_> = environment.iter().map(|entry| entry.to_string_lossy().split('=').next().unwrap_or_default().to_owned()).collect();
+        self.job.while_idle(|job| {
+            let limits = self.limits(job.workspace.limits)?;
+            let (program, Exec { candidates, arguments, environment, .. }) = self.resolve(&job.plans.blueprint, &limits)?;
+            let name = |entry: &CString| entry.to_string_lossy().split('=').next().unwrap_or_default().to_owned();
             Ok(format!(
-                "program: {candidates:?}\narguments: {arguments:?}\nvariables: {names:?}\nbudgets ({}): {}\n{}",
-                super::Budgets::of(&kit.engine),
-                kit.blueprint.limits,
-                kit.blueprint.plan(&program)?,
+                "program: {candidates:?}\narguments: {arguments:?}\nvariables: {:?}\nbudgets ({}): {limits}\n{}",
+                Vec::from_iter(environment.iter().map(name)),
+                Budgets::of(&job.backend),
+                job.plans.blueprint.plan(&program)?,
             ))
-        })
-    }
-
-    /// Has this command's sandbox built while the caller goes on to add the inputs.
-    #[doc(hidden)]
-    pub fn launch_early(&self) -> Result<()> {
-        self.job.while_idle(|kit| {
-            let (cell, (program, _)) = (kit.launch(None)?, self.resolve(&kit.blueprint)?);
-            kit.parked = Some(Parked::Early(cell.furnish(&kit.blueprint, &program)?, program));
-            Ok(())
         })
     }
 
@@ -172,29 +160,49 @@ impl Command {
         &self,
         stdio: &[Kind; 3],
         tracing: Tracing,
-    ) -> Result<(Running, Arc<Blueprint>, Arc<Program>)> {
+    ) -> Result<(Running, Arc<Plans>, Arc<Program>)> {
         let started = protocol::now();
         if stdio[1..].iter().any(|kind| matches!(kind, Kind::Bytes(_))) {
             return Err(Error::new(ErrorKind::Usage, "Stdio::bytes is for stdin"));
         }
-        self.job.while_idle(|kit| {
-            let blueprint = kit.blueprint.clone();
-            let (program, exec) = self.resolve(&blueprint)?;
-            let (cell, warm) = cell_for(kit, &program, tracing)?;
-            let mut limits = blueprint.limits;
-            limits.timeout = limits.timeout.min(self.timeout);
-            let (job, path) = (&self.job.span, &program.path);
-            let span = tracing::info_span!(parent: job, "command", program = ?path, warm);
-            let budgets = super::Budgets::of(&kit.engine);
-            let setting =
-                Setting { started, limits, warm, blueprint: blueprint.clone(), budgets, span };
-            let before = kit.workspace.begin()?;
-            let running = Running::begin(self.job.clone(), cell, &exec, stdio, before, setting)?;
-            Ok((running, blueprint, program))
+        self.job.while_idle(|job| {
+            let (plans, limits) = (job.plans.clone(), self.limits(job.workspace.limits)?);
+            let (program, exec) = self.resolve(&plans.blueprint, &limits)?;
+            let suits = tracing == Tracing::Off && plans.blueprint.files.suits_any_sandbox(&program);
+            let parked = job.warm.take().filter(|warm| suits && Instant::now() < warm.expiry && warm.connection.is_waiting());
+            let warm = parked.is_some();
+            let (connection, pipes) = match parked {
+                Some(warm) => (warm.connection, warm.pipes),
+                None => {
+                    let traced = (tracing == Tracing::On).then(|| plans.blueprint.traced_filter());
+                    Connection::launch(job, &program, traced.transpose()?)?
+                }
+            };
+            let span = tracing::info_span!(parent: &self.job.span, "command", program = ?program.path, warm);
+            let budgets = Budgets::of(&job.backend);
+            let conditions = Conditions { started, limits, warm, plans: plans.clone(), budgets, span };
+            let begin = Begin { exec, limits, deadline: conditions.deadline(), provided: job.workspace.begin()? };
+            let running = Running::new(self.job.clone(), connection, pipes, stdio, conditions)?;
+            Ok((running.begin(begin, &self.future)?, plans, program))
         })
     }
 
-    fn resolve(&self, blueprint: &Blueprint) -> Result<(Arc<Program>, Exec)> {
+    fn limits(&self, mut limits: Limits) -> Result<Limits> {
+        match self.timeout {
+            Some(timeout) if timeout > limits.timeout => {
+                let message = format!(
+                    "a command's timeout of {timeout:?} is longer than its job's {:?}",
+                    limits.timeout
+                );
+                return Err(Error::new(ErrorKind::Usage, message)
+                    .with_hint("raise the sandbox's --timeout"));
+            }
+            shorter => limits.timeout = shorter.unwrap_or(limits.timeout),
+        }
+        Ok(limits)
+    }
+
+    fn resolve(&self, blueprint: &Blueprint, limits: &Limits) -> Result<(Arc<Program>, Exec)> {
         let mut environment = blueprint.files.environment.clone();
         self.variables.iter().try_for_each(|(name, value)| environment.set(name, value))?;
         let program = blueprint.files.program(&self.program, &environment)?;
@@ -219,27 +227,11 @@ impl Command {
             candidates: c_strings(vec![program.path.clone().into()])?,
             arguments: c_strings(arguments)?,
             environment: c_strings(variables)?,
-            directory: self.directory.clone().map(Into::into),
+            directories: vec![self.directory.clone().unwrap_or(WORK.into()).into()],
+            rlimits: rlimits(limits),
+            ..Exec::default()
         };
         Ok((program, exec))
-    }
-}
-
-/// The job's parked sandbox if it suits, or else a new one, and whether it is warm.
-fn cell_for(kit: &mut Kit, program: &Arc<Program>, tracing: Tracing) -> Result<(Cell, bool)> {
-    match kit.parked.take().filter(|_| tracing == Tracing::Off) {
-        Some(Parked::Early(cell, meant)) if Arc::ptr_eq(&meant, program) => Ok((cell, false)),
-        Some(Parked::Warm(cell, expiry))
-            if kit.blueprint.files.suits_any_sandbox(program)
-                && Instant::now() < expiry
-                && cell.is_parked() =>
-        {
-            Ok((cell, true))
-        }
-        _ => {
-            let traced = (tracing == Tracing::On).then(|| kit.blueprint.traced_filter());
-            Ok((kit.launch(traced.transpose()?)?.furnish(&kit.blueprint, program)?, false))
-        }
     }
 }
 

@@ -91,7 +91,7 @@ impl Job {
     }
 
     pub(crate) fn blueprint(&self) -> Result<std::sync::Arc<crate::planner::Blueprint>> {
-        self.0.while_idle(|kit| Ok(kit.blueprint.clone()))
+        self.0.while_idle(|kit| Ok(kit.plans.blueprint.clone()))
     }
 }
 

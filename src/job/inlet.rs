@@ -15,7 +15,7 @@ use rustix::pipe::{
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use rustix::time::{timerfd_create, timerfd_settime};
 
-use super::cell::Line;
+use super::connection::Connection;
 use super::stdio::{BULK_BYTES, Kind, Pumped, pump};
 use crate::protocol;
 
@@ -63,7 +63,7 @@ impl Inlet {
         kind: &Kind,
         to_tool: OwnedFd,
         backlog: OwnedFd,
-        line: &Line,
+        connection: &Connection,
     ) -> io::Result<Option<Self>> {
         let source = match (kind, kind.descriptor(rustix::stdio::stdin())?) {
             (Kind::Bytes(bytes), _) => Source::Bytes { bytes: bytes.clone(), sent: 0 },
@@ -77,17 +77,18 @@ impl Inlet {
             }
             (_, Some(fd)) => {
                 // A file cannot be watched, and is always ready.
-                line.watch(&fd, EventFlags::IN)
+                connection
+                    .watch(&fd, EventFlags::IN)
                     .or_else(|errno| if errno == Errno::PERM { Ok(()) } else { Err(errno) })?;
                 match FileType::from_raw_mode(fs::fstat(&fd)?.st_mode) {
-                    FileType::Fifo => Source::Pipe(Lender::new(fd, &to_tool, line)?),
+                    FileType::Fifo => Source::Pipe(Lender::new(fd, &to_tool, connection)?),
                     // As when stdin is left out: there is nothing to read.
                     FileType::Directory => return Ok(None),
                     _ => Source::Stream { fd, buffer: Vec::with_capacity(BULK_BYTES), sent: 0 },
                 }
             }
         };
-        line.watch(&to_tool, EventFlags::OUT)?;
+        connection.watch(&to_tool, EventFlags::OUT)?;
         Ok(Some(Self { to_tool: Some(to_tool), backlog, source }))
     }
 
@@ -145,11 +146,11 @@ fn send(to_tool: &OwnedFd, bytes: &[u8], sent: &mut usize) -> Result<usize, Errn
 }
 
 impl Lender {
-    fn new(source: OwnedFd, to_tool: &OwnedFd, line: &Line) -> Result<Self, Errno> {
+    fn new(source: OwnedFd, to_tool: &OwnedFd, connection: &Connection) -> Result<Self, Errno> {
         let null = fs::open("/dev/null", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
         let staging = pipe_with(PipeFlags::CLOEXEC)?;
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        line.watch(&timer, EventFlags::IN)?;
+        connection.watch(&timer, EventFlags::IN)?;
         let lender =
             Self { source, lent: 0, passed: 0, staging, null, timer, pause: SHORTEST_PAUSE };
         lender.fit(to_tool).map(|()| lender)

@@ -2,18 +2,17 @@
 
 use std::ffi::OsStr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use rustix::event::PollFlags;
 
 use super::Command;
-use super::pool::Kit;
+use super::pool::Resources;
 use super::queue::Permit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock;
-use crate::protocol::{self, Channel};
-use crate::workspace::Tally;
+use crate::protocol::{self, Channel, Tally};
 
 /// A killed job is gone in milliseconds, unless it is stuck in the kernel on a dead mount.
 const DEATH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,15 +37,17 @@ pub struct Job(pub(super) Arc<State>);
 #[derive(Debug)]
 pub struct State {
     /// `None` once the job is cleaned up.
-    kit: Mutex<Option<(Kit, Permit)>>,
+    resources: Mutex<Option<(Resources, Permit)>>,
     activity: Mutex<Activity>,
     pub span: tracing::Span,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Activity {
     /// The command that runs. If it was hung up on, it is dying, and may have nobody to settle it.
     command: Option<Arc<Channel>>,
+    /// Dead once the future that started the command has been dropped.
+    future: Option<Weak<()>>,
     is_stopped: bool,
 }
 
@@ -67,21 +68,22 @@ impl Stopper {
 
 impl State {
     /// Runs `work` on the workspace, which no process of the job can be changing meanwhile.
-    pub fn while_idle<T>(&self, work: impl FnOnce(&mut Kit) -> Result<T>) -> Result<T> {
-        let mut kit = lock(&self.kit);
-        let (kit, _) = kit
+    pub fn while_idle<T>(&self, work: impl FnOnce(&mut Resources) -> Result<T>) -> Result<T> {
+        let mut resources = lock(&self.resources);
+        let (resources, _) = resources
             .as_mut()
             .ok_or_else(|| Error::new(ErrorKind::Cancelled, "the job has been cleaned up"))?;
-        let command = lock(&self.activity).command.clone();
+        let Activity { command, future, .. } = lock(&self.activity).clone();
         if let Some(channel) = command {
-            if !channel.has_hung_up() {
+            if !channel.has_hung_up() && !is_dropped(&future) {
                 return Err(Error::new(ErrorKind::Usage, "the job's command is still running"));
             }
+            tracing::info!(parent: &self.span, "command cancelled");
             wait_until_dead(&channel)?;
             lock(&self.activity).command = None;
-            kit.workspace.settle()?;
+            resources.workspace.settle()?;
         }
-        work(kit)
+        work(resources)
     }
 
     pub fn check_not_stopped(&self) -> Result<()> {
@@ -89,10 +91,18 @@ impl State {
     }
 
     /// `begin` runs where no [`Stopper`] can come between it and the check.
-    pub fn set_running(&self, channel: &Arc<Channel>, begin: impl FnOnce()) -> Result<()> {
+    pub fn set_running(
+        &self,
+        channel: &Arc<Channel>,
+        future: &Option<Weak<()>>,
+        begin: impl FnOnce(),
+    ) -> Result<()> {
         let mut activity = lock(&self.activity);
         activity.check_not_stopped()?;
-        activity.command = Some(channel.clone());
+        if is_dropped(future) {
+            return Err(Error::new(ErrorKind::Cancelled, "the command was dropped"));
+        }
+        (activity.command, activity.future) = (Some(channel.clone()), future.clone());
         begin();
         Ok(())
     }
@@ -100,26 +110,33 @@ impl State {
     /// After the command on `channel`: returns what the job has added to the workspace, and all
     /// that it holds. If the job has moved on or is gone, the command was cancelled anyway.
     pub fn settle(&self, channel: &Arc<Channel>) -> Result<(Tally, Tally)> {
-        let mut kit = lock(&self.kit);
+        let mut resources = lock(&self.resources);
         let was_current =
             lock(&self.activity).command.take_if(|current| Arc::ptr_eq(current, channel)).is_some();
-        match kit.as_mut().filter(|_| was_current) {
-            Some((kit, _)) => Ok((kit.workspace.settle()?, kit.workspace.contents())),
+        match resources.as_mut().filter(|_| was_current) {
+            Some((resources, _)) => {
+                Ok((resources.workspace.settle()?, resources.workspace.contents()))
+            }
             None => Ok(Default::default()),
         }
     }
 
     pub fn cleanup(&self) -> Result<()> {
-        let Some((mut kit, _permit)) = lock(&self.kit).take() else { return Ok(()) };
+        let Some((mut resources, _permit)) = lock(&self.resources).take() else { return Ok(()) };
         let command = std::mem::take(&mut lock(&self.activity).command);
         let settled = match command {
             None => Ok(()),
             Some(channel) => {
-                wait_until_dead(&channel).and_then(|()| kit.workspace.settle_if_kept())
+                tracing::info!(parent: &self.span, "job cancelled");
+                wait_until_dead(&channel).and_then(|()| resources.workspace.settle_if_kept())
             }
         };
-        kit.workspace.remove().and(settled)
+        resources.workspace.remove().and(settled)
     }
+}
+
+fn is_dropped(future: &Option<Weak<()>>) -> bool {
+    future.as_ref().is_some_and(|future| future.strong_count() == 0)
 }
 
 impl Activity {
@@ -146,11 +163,11 @@ pub fn wait_until_dead(channel: &Channel) -> Result<()> {
 }
 
 impl Job {
-    pub(super) fn new(kit: Kit, permit: Permit) -> Self {
+    pub(super) fn new(resources: Resources, permit: Permit) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let span = tracing::info_span!("job", id = NEXT_ID.fetch_add(1, Ordering::Relaxed));
         Self(Arc::new(State {
-            kit: Mutex::new(Some((kit, permit))),
+            resources: Mutex::new(Some((resources, permit))),
             activity: Mutex::default(),
             span,
         }))

@@ -1,16 +1,18 @@
 //! The public API: a [`Sandbox`] makes [`Job`]s, which run [`Command`]s.
 
+mod backend;
 mod builder;
-mod cell;
+mod check;
 mod child;
 mod command;
-mod engine;
+mod connection;
 mod files;
 mod inlet;
 #[allow(clippy::module_inception, reason = "the folder and its central type share a name")]
 mod job;
 mod outcome;
 mod outlet;
+mod plans;
 mod pool;
 mod queue;
 mod running;
@@ -19,10 +21,11 @@ mod stdio;
 mod verdict;
 
 pub use builder::SandboxBuilder;
+pub use check::{Check, HostReport};
 pub use child::Child;
 pub use command::Command;
 pub use job::{Job, Stopper};
-pub use outcome::{Budgets, Outcome, Protections, Status, Usage};
+pub use outcome::{Budgets, Outcome, Protections, Usage};
 pub use sandbox::Sandbox;
 pub use stdio::Stdio;
 #[cfg(feature = "tokio")]

@@ -5,9 +5,9 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
-use super::engine::Engine;
-use crate::error::{Context, Error, ErrorKind, Result};
-use crate::policy::{Limit, Limits};
+use super::backend::Backend;
+use crate::error::{Context, Error, ErrorKind, Result, Status};
+use crate::policy::Limits;
 use crate::protocol::Trace;
 
 /// How a command ended, what it used, and what it printed. It displays as the reason.
@@ -32,19 +32,6 @@ pub struct Outcome {
     pub(super) limits: Limits,
     pub(super) proc_was_refused: bool,
     pub(super) trace: Trace,
-}
-
-/// How a command ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    /// By itself, with this code, and within every budget.
-    Exited(i32),
-    /// By this signal, which the sandbox did not send.
-    Signaled(i32),
-    /// It went over a budget. Its outputs cannot be trusted to be whole.
-    Limit(Limit),
-    /// The caller stopped it.
-    Cancelled,
 }
 
 /// What a command's processes used together.
@@ -79,6 +66,7 @@ pub struct Protections {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum Budgets {
     /// The kernel, through a cgroup.
     Cgroup,
@@ -87,8 +75,8 @@ pub enum Budgets {
 }
 
 impl Budgets {
-    pub(super) fn of(engine: &Engine) -> Self {
-        if engine.cgroup.is_some() { Self::Cgroup } else { Self::Watchdog }
+    pub(super) fn of(backend: &Backend) -> Self {
+        if backend.cgroup.is_some() { Self::Cgroup } else { Self::Watchdog }
     }
 }
 
@@ -138,7 +126,7 @@ impl Outcome {
         Err(self
             .hint()
             .into_iter()
-            .fold(Error::new(ErrorKind::ToolFailed, message), Error::with_hint))
+            .fold(Error::tool_failed(self.status, message), Error::with_hint))
     }
 }
 

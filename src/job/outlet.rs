@@ -10,7 +10,7 @@ use rustix::io::{Errno, ioctl_fionread, read, write};
 use rustix::net::{SendFlags, send};
 use rustix::pipe::{PIPE_BUF, SpliceFlags, fcntl_setpipe_size, splice};
 
-use super::cell::Line;
+use super::connection::Connection;
 use super::stdio::{BULK_BYTES, Kind, Pumped, pump};
 use crate::protocol;
 
@@ -61,7 +61,7 @@ impl Outlet {
         kind: &Kind,
         from_tool: OwnedFd,
         cap: u64,
-        line: &Line,
+        connection: &Connection,
     ) -> io::Result<Self> {
         let inherited: BorrowedFd<'_> = if stream == Stream::Stdout {
             rustix::stdio::stdout()
@@ -72,7 +72,7 @@ impl Outlet {
             (Kind::Null, _) => Sink::Null,
             (_, None) => Sink::Capture,
             (_, Some(fd)) => match (
-                line.watch(&fd, EventFlags::OUT),
+                connection.watch(&fd, EventFlags::OUT),
                 FileType::from_raw_mode(fstat(&fd)?.st_mode),
             ) {
                 (Err(Errno::PERM), _) => Sink::File(fd),

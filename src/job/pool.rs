@@ -1,123 +1,138 @@
-//! The warm pool: fresh sandboxes, built ahead of time and used once.
+//! Gives each job its resources, from the warm pool if it can: fresh sandboxes, built ahead of time
+//! and used once.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::cell::Cell;
-use super::engine::{Engine, EngineSlot};
-use crate::error::{Context, ErrorKind, Result};
+use super::SandboxBuilder;
+use super::backend::Backend;
+use super::connection::{Connection, Pipes};
+use super::plans::Plans;
+use crate::error::Result;
 use crate::lock;
-use crate::planner::{Blueprint, Filter, Program};
+use crate::policy::Policy;
 use crate::workspace::Workspace;
 
-/// A parked sandbox is replaced after this long, so that a package upgrade is picked up.
-const PARKED_LIFE: Duration = Duration::from_secs(10);
+/// A warm sandbox is replaced after this long, so that a package upgrade is picked up.
+const WARM_LIFE: Duration = Duration::from_secs(10);
 /// A refill that starts with the job would slow that job's own start.
 const HEAD_START: Duration = Duration::from_millis(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-/// What a job starts with. Fields drop in this order: the engine's launcher goes last.
+/// What a job has. Fields drop in this order: the backend's launcher goes last.
 #[derive(Debug)]
-pub struct Kit {
-    pub parked: Option<Parked>,
+pub struct Resources {
+    pub warm: Option<WarmSandbox>,
     pub workspace: Workspace,
-    pub blueprint: Arc<Blueprint>,
-    pub engine: Arc<Engine>,
+    pub plans: Arc<Plans>,
+    pub backend: Arc<Backend>,
 }
 
-/// A sandbox that waits for the job's first command.
+/// A confined sandbox that waits for the job's first command.
 #[derive(Debug)]
-pub enum Parked {
-    /// From the pool: it is confined, and expires.
-    Warm(Cell, Instant),
-    /// Launched for this program, and perhaps still being built.
-    Early(Cell, Arc<Program>),
+pub struct WarmSandbox {
+    pub connection: Connection,
+    pub pipes: Pipes,
+    pub expiry: Instant,
 }
 
-impl Kit {
-    pub fn cold(engine: Arc<Engine>, blueprint: Arc<Blueprint>) -> Result<Self> {
-        Ok(Self { parked: None, workspace: engine.workspace(&blueprint)?, blueprint, engine })
-    }
-
-    pub fn warm(engine: Arc<Engine>) -> Result<Self> {
-        let mut kit = Self::cold(engine.clone(), engine.blueprint()?)?;
-        let cell = kit.launch(None)?.furnish(&kit.blueprint, &Program::default())?;
-        kit.parked = Some(Parked::Warm(cell.confined()?, Instant::now() + PARKED_LIFE));
-        Ok(kit)
-    }
-
-    pub fn launch(&self, traced: Option<Filter>) -> Result<Cell> {
-        Cell::launch(&self.engine, &self.blueprint, &self.workspace, traced)
+impl Resources {
+    fn cold(backend: Arc<Backend>, plans: Arc<Plans>, policy: &Policy) -> Result<Self> {
+        let workspace = backend.workspace(&plans.blueprint, policy.limits_in_force())?;
+        Ok(Self { warm: None, workspace, plans, backend })
     }
 
     fn life_left(&self) -> Duration {
-        match &self.parked {
-            Some(Parked::Warm(_, expiry)) => expiry.saturating_duration_since(Instant::now()),
-            _ => Duration::ZERO,
-        }
+        self.warm
+            .as_ref()
+            .map_or(Duration::ZERO, |warm| warm.expiry.saturating_duration_since(Instant::now()))
     }
 }
 
 #[derive(Debug)]
 pub struct Pool {
-    shared: Arc<Shared>,
-    keeper: Option<JoinHandle<()>>,
-}
-
-#[derive(Debug)]
-struct Shared {
+    pub options: SandboxBuilder,
+    backend: Mutex<Arc<Backend>>,
     /// Oldest first. `None` once the pool is closed.
-    ready: Mutex<Option<VecDeque<Kit>>>,
+    ready: Mutex<Option<VecDeque<Resources>>>,
     changed: Condvar,
 }
 
 impl Pool {
-    pub fn start(engines: Arc<EngineSlot>, first: Kit) -> Result<Self> {
-        let shared =
-            Arc::new(Shared { ready: Mutex::new(Some([first].into())), changed: Condvar::new() });
-        let keepers = shared.clone();
-        let keeper = thread::Builder::new()
-            .name("pdfx-pool".into())
-            .spawn(move || keepers.keep_full(&engines));
-        Ok(Self {
-            shared,
-            keeper: Some(keeper.cannot(ErrorKind::Launcher, "start the warm pool's thread")?),
-        })
+    pub fn new(options: SandboxBuilder) -> Result<Arc<Self>> {
+        let backend = Mutex::new(Backend::start(&options)?);
+        Ok(Arc::new(Self {
+            options,
+            backend,
+            ready: Mutex::new(Some(VecDeque::new())),
+            changed: Condvar::new(),
+        }))
     }
 
-    /// A kit of the current engine, if one is ready.
-    pub fn take(&self, engine: &Arc<Engine>) -> Option<Kit> {
-        let kit = lock(&self.shared.ready).as_mut()?.pop_front();
-        self.shared.changed.notify_one();
-        kit.filter(|kit| Arc::ptr_eq(&kit.engine, engine))
+    fn backend(&self) -> Result<Arc<Backend>> {
+        let mut backend = lock(&self.backend);
+        if !backend.is_current() {
+            *backend = Backend::start(&self.options)?;
+        }
+        Ok(backend.clone())
+    }
+
+    /// `policy` is the sandbox's, or tighter.
+    pub fn take(&self, policy: &Policy) -> Result<Resources> {
+        let backend = self.backend()?;
+        if !std::ptr::eq(policy, &self.options.policy)
+            && !policy.confines_like(&self.options.policy)
+        {
+            return Resources::cold(backend.clone(), backend.plans_for(policy.clone())?, policy);
+        }
+        let warm = lock(&self.ready).as_mut().and_then(VecDeque::pop_front);
+        self.changed.notify_one();
+        match warm.filter(|warm| Arc::ptr_eq(&warm.backend, &backend)) {
+            Some(mut warm) => {
+                warm.workspace.limits = policy.limits_in_force();
+                Ok(warm)
+            }
+            None => Resources::cold(backend.clone(), backend.plans()?, policy),
+        }
+    }
+
+    pub fn build_warm(&self) -> Result<Resources> {
+        let backend = self.backend()?;
+        let mut resources =
+            Resources::cold(backend.clone(), backend.plans()?, &self.options.policy)?;
+        let (mut connection, pipes) = Connection::launch(&resources, &Arc::default(), None)?;
+        connection.wait_until_ready()?;
+        resources.warm =
+            Some(WarmSandbox { connection, pipes, expiry: Instant::now() + WARM_LIFE });
+        Ok(resources)
+    }
+
+    pub fn add(&self, warm: Resources) {
+        if let Some(ready) = lock(&self.ready).as_mut() {
+            ready.push_back(warm);
+        }
     }
 
     pub fn len(&self) -> usize {
-        lock(&self.shared.ready).as_ref().map_or(0, VecDeque::len)
+        lock(&self.ready).as_ref().map_or(0, VecDeque::len)
     }
-}
 
-impl Shared {
-    fn keep_full(&self, engines: &EngineSlot) {
+    /// Returns when the pool is closed.
+    pub fn keep_full(&self) {
         loop {
             let mut guard = lock(&self.ready);
             let Some(ready) = guard.as_mut() else { return };
-            let expired = ready.pop_front_if(|kit| kit.life_left().is_zero());
-            if ready.len() >= engines.options.warm {
-                let life_left = ready.front().map_or(Duration::ZERO, Kit::life_left);
+            let expired = ready.pop_front_if(|warm| warm.life_left().is_zero());
+            if ready.len() >= self.options.warm {
+                let life_left = ready.front().map_or(Duration::ZERO, Resources::life_left);
                 drop(self.changed.wait_timeout(guard, life_left));
                 self.rest(HEAD_START);
                 continue;
             }
             drop((guard, expired));
-            match engines.current().and_then(Kit::warm) {
-                Ok(kit) => {
-                    if let Some(ready) = lock(&self.ready).as_mut() {
-                        ready.push_back(kit);
-                    }
-                }
+            match self.build_warm() {
+                Ok(warm) => self.add(warm),
                 // Jobs take the cold path meanwhile, and get the error there.
                 Err(error) => {
                     tracing::warn!(%error, "cannot refill the warm pool");
@@ -131,13 +146,10 @@ impl Shared {
     fn rest(&self, pause: Duration) {
         drop(self.changed.wait_timeout_while(lock(&self.ready), pause, |ready| ready.is_some()));
     }
-}
 
-impl Drop for Pool {
-    fn drop(&mut self) {
-        let parked = lock(&self.shared.ready).take();
-        self.shared.changed.notify_one();
-        drop(parked);
-        self.keeper.take().map(JoinHandle::join);
+    pub fn close(&self) {
+        let warm = lock(&self.ready).take();
+        self.changed.notify_one();
+        drop(warm);
     }
 }

@@ -4,45 +4,26 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rustix::event::epoll;
+use rustix::event::{PollFlags, epoll};
 use rustix::io::Errno;
 
-use super::cell::{Cell, Line};
+use super::Outcome;
+use super::connection::{Connection, Pipes};
 use super::inlet::Inlet;
 use super::job::{State, wait_until_dead};
 use super::outlet::{Outlet, Stream};
 use super::stdio::{Kind, Pumped};
-use super::verdict::Evidence;
-use super::{Budgets, Outcome};
+use super::verdict::{Conditions, Evidence};
 use crate::error::{Context, ErrorKind, Result};
-use crate::planner::Blueprint;
-use crate::policy::Limits;
-use crate::protocol::{self, Channel, Control, During, Event, Exec, Step};
-use crate::workspace::Baseline;
+use crate::protocol::{self, Begin, Channel, Control, During, Event, Step};
 
 /// How long after the deadline the caller stops waiting for a supervisor that says nothing.
 const SILENCE: Duration = Duration::from_secs(20);
 /// How long a reader gets to take the last output of a job that was stopped.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
-
-/// What is settled when a command starts.
-pub struct Setting {
-    pub started: Duration,
-    pub limits: Limits,
-    pub warm: bool,
-    pub blueprint: Arc<Blueprint>,
-    pub budgets: Budgets,
-    pub span: tracing::Span,
-}
-
-impl Setting {
-    pub fn deadline(&self) -> Duration {
-        self.started.saturating_add(self.limits.timeout)
-    }
-}
 
 pub enum Progress {
     /// Wait for activity, for at most this long.
@@ -60,50 +41,70 @@ pub struct Running {
     evidence: Evidence,
     /// When every process was known to be dead.
     ended: Option<Duration>,
-    setting: Setting,
+    conditions: Conditions,
     job: Arc<State>,
-    line: Line,
+    connection: Connection,
 }
 
 impl Running {
-    pub(super) fn begin(
+    pub(super) fn new(
         job: Arc<State>,
-        cell: Cell,
-        exec: &Exec,
+        connection: Connection,
+        pipes: Pipes,
         stdio: &[Kind; 3],
-        before: Baseline,
-        setting: Setting,
+        conditions: Conditions,
     ) -> Result<Self> {
-        let Cell { commands, pipes, line } = cell;
-        let limits = &setting.limits;
+        let limits = &conditions.limits;
         let streams = || -> io::Result<_> {
             Ok((
-                Inlet::new(&stdio[0], pipes.stdin, pipes.stdin_backlog, &line)?,
-                Outlet::new(Stream::Stdout, &stdio[1], pipes.stdout, limits.max_stdout, &line)?,
-                Outlet::new(Stream::Stderr, &stdio[2], pipes.stderr, limits.max_stderr, &line)?,
+                Inlet::new(&stdio[0], pipes.stdin, pipes.stdin_backlog, &connection)?,
+                Outlet::new(
+                    Stream::Stdout,
+                    &stdio[1],
+                    pipes.stdout,
+                    limits.max_stdout,
+                    &connection,
+                )?,
+                Outlet::new(
+                    Stream::Stderr,
+                    &stdio[2],
+                    pipes.stderr,
+                    limits.max_stderr,
+                    &connection,
+                )?,
             ))
         };
         let (stdin, stdout, stderr) =
             streams().cannot(ErrorKind::Stream, "connect the tool's streams")?;
-        let mut evidence = Evidence::default();
-        job.set_running(&line.channel, || {
-            // In this order, so that the tool never runs without a deadline.
-            let begun =
-                line.channel.send(&Control::Begin { deadline: setting.deadline(), before }, &[]);
+        Ok(Self {
+            stdin,
+            stdout,
+            stderr,
+            evidence: Evidence::default(),
+            ended: None,
+            conditions,
+            job,
+            connection,
+        })
+    }
+
+    pub(super) fn begin(mut self, command: Begin, future: &Option<Weak<()>>) -> Result<Self> {
+        let channel = &self.connection.channel;
+        self.job.set_running(channel, future, || {
+            let sent = channel.send(&Control::Begin(Box::new(command)), &[]).during(Step::Spawn);
             // A closed channel means that set-up has failed, and the reason is on its way.
-            let sent = begun.and_then(|()| commands.send(exec, &[])).during(Step::Spawn);
-            evidence.failure = sent.err().filter(|failure| !failure.is_hang_up());
+            self.evidence.failure = sent.err().filter(|failure| !failure.is_hang_up());
         })?;
-        Ok(Self { stdin, stdout, stderr, evidence, ended: None, setting, job, line })
+        Ok(self)
     }
 
     pub fn channel(&self) -> Arc<Channel> {
-        self.line.channel.clone()
+        self.connection.channel.clone()
     }
 
     /// Readable when [`advance`](Self::advance) has something to do.
     pub fn activity(&self) -> BorrowedFd<'_> {
-        self.line.activity.as_fd()
+        self.connection.activity.as_fd()
     }
 
     /// Waits for activity for at most `timeout`, and clears it.
@@ -131,8 +132,11 @@ impl Running {
             self.ended = Some(protocol::now());
         }
         let pumped = self.pump_streams();
-        if self.stdout.has_overflowed() || self.evidence.stream_error.is_some() {
-            self.line.channel.hang_up();
+        if self.stdout.has_overflowed()
+            || self.evidence.stream_error.is_some()
+            || self.evidence.failure.is_some()
+        {
+            self.connection.channel.hang_up();
         }
         let is_drained = || {
             self.evidence.stream_error.is_some()
@@ -141,8 +145,8 @@ impl Running {
         let give_up_at = match self.ended {
             Some(_) if is_drained() => return Progress::Over,
             Some(ended) if self.evidence.was_stopped() => ended + LAST_OUTPUT,
-            Some(ended) => self.setting.deadline().max(ended + LAST_OUTPUT),
-            None => self.setting.deadline().saturating_add(SILENCE),
+            Some(ended) => self.conditions.deadline().max(ended + LAST_OUTPUT),
+            None => self.conditions.deadline().saturating_add(SILENCE),
         };
         match give_up_at.checked_sub(protocol::now()) {
             None => Progress::Over,
@@ -153,31 +157,20 @@ impl Running {
 
     /// Returns whether every process of the job is dead.
     fn receive_events(&mut self) -> bool {
-        let line = &mut self.line;
         loop {
-            match line.channel.try_receive().map(|event| event.map(|(event, _)| event)) {
-                Ok(Some(Event::Confined { proc })) => line.has_proc = proc,
-                Ok(Some(Event::Watched)) => line.is_watched = true,
-                Ok(Some(Event::Failed(failure))) => {
-                    _ = self.evidence.failure.get_or_insert(failure)
+            match self.connection.channel.try_receive() {
+                Ok(Some((Event::Ready, mut fds))) => {
+                    self.connection.init = fds.pop();
+                    continue;
                 }
-                Ok(Some(Event::Finished(finish))) => {
-                    self.evidence.finish = Some(finish);
-                    if !line.is_watched {
-                        return true;
-                    }
-                }
-                Ok(Some(Event::Measured(measurement))) => {
-                    self.evidence.measurement = Some(measurement);
-                    return true;
-                }
-                Ok(None) => return true,
+                Ok(Some((Event::Ended(report), _))) => self.evidence.report = Some(report),
+                Ok(None) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
                 Err(error) => {
-                    self.evidence.failure = Err::<(), _>(error).during(Step::Supervise).err();
-                    return true;
+                    self.evidence.failure = Err::<(), _>(error).during(Step::Supervise).err()
                 }
             }
+            return true;
         }
     }
 
@@ -206,23 +199,28 @@ impl Running {
 
     /// Checks the workspace, which can take a while, and gives the outcome.
     pub fn conclude(self) -> Result<Outcome> {
-        let Self { stdin, stdout, stderr, mut evidence, ended, setting, job, line } = self;
-        if evidence.finish.is_none() && evidence.measurement.is_none() {
-            wait_until_dead(&line.channel)?;
+        let Self { stdin, stdout, stderr, mut evidence, ended, conditions, job, connection } = self;
+        if evidence.report.is_none() {
+            wait_until_dead(&connection.channel)?;
+            // The supervisor was killed, and the kernel is ending the job.
+            connection
+                .init
+                .iter()
+                .for_each(|init| _ = protocol::wait_for(init, PollFlags::IN, SILENCE));
         }
         stdin.map(Inlet::settle).transpose().cannot(ErrorKind::Stream, "put back unread input")?;
         evidence.stdout_was_stuck = !stdout.is_drained();
         evidence.ended = ended.unwrap_or_else(protocol::now);
         (evidence.stdout, evidence.stderr) = (stdout.into_drained(), stderr.into_drained());
-        evidence.has_proc = line.has_proc;
-        let outcome =
-            job.settle(&line.channel).and_then(|settled| evidence.judge(&setting, settled));
+        let outcome = job
+            .settle(&connection.channel)
+            .and_then(|settled| evidence.judge(&conditions, settled));
         match &outcome {
             Ok(Outcome { status, usage, .. }) => {
-                tracing::info!(parent: &setting.span, ?status, ?usage, "command ended")
+                tracing::info!(parent: &conditions.span, ?status, ?usage, "command ended")
             }
             Err(error) => {
-                tracing::warn!(parent: &setting.span, code = error.kind().code(), "sandbox failed")
+                tracing::warn!(parent: &conditions.span, code = error.kind().code(), "sandbox failed")
             }
         }
         outcome

@@ -1,14 +1,14 @@
 //! The long-lived handle that makes jobs.
 
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
-use super::engine::EngineSlot;
-use super::pool::{Kit, Pool};
+use super::pool::Pool;
 use super::queue::{Permit, Queue};
 use super::{Job, SandboxBuilder};
-use crate::error::{Error, ErrorKind, Result};
-use crate::launcher::Origin;
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::{Defaults, Policy, View};
+use crate::supervisor::launcher::Origin;
 
 /// Runs tools under one policy. Build it once and share it: clones are cheap, and any thread may
 /// make jobs. The [crate's example](crate) shows a whole job.
@@ -17,9 +17,16 @@ pub struct Sandbox(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    pool: Option<Pool>,
-    engines: Arc<EngineSlot>,
+    pool: Arc<Pool>,
+    refiller: Option<JoinHandle<()>>,
     queue: Arc<Queue>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.pool.close();
+        self.refiller.take().map(JoinHandle::join);
+    }
 }
 
 impl Sandbox {
@@ -33,30 +40,31 @@ impl Sandbox {
             return Err(Error::new(ErrorKind::InvalidPolicy, "max_jobs must be above 0"));
         }
         let queue = Queue::new(options.max_jobs);
-        let engines = Arc::new(EngineSlot::new(options)?);
-        let options = &engines.options;
-        let mut pool = None;
+        let (pool, mut refiller) = (Pool::new(options)?, None);
+        let SandboxBuilder { origin, policy, warm, .. } = &pool.options;
         // A process that runs one job as its own launcher finds out by running it.
-        if !matches!(options.origin, Origin::ThisProcess) {
-            let trial = Kit::warm(engines.current()?)?;
-            if options.warm > 0
-                && options.policy.workspace.is_none()
-                && options.policy.view == View::System
-            {
-                pool = Some(Pool::start(engines.clone(), trial)?);
+        if !matches!(origin, Origin::ThisProcess) {
+            let trial = pool.build_warm()?;
+            if *warm > 0 && policy.workspace.is_none() && policy.view == View::System {
+                pool.add(trial);
+                let pool = pool.clone();
+                let thread =
+                    thread::Builder::new().name("pdfx-pool".into()).spawn(move || pool.keep_full());
+                refiller =
+                    Some(thread.cannot(ErrorKind::Launcher, "start the warm pool's thread")?);
             }
         }
-        Ok(Self(Arc::new(Inner { pool, engines, queue })))
+        Ok(Self(Arc::new(Inner { pool, refiller, queue })))
     }
 
     /// The policy in force, with its paths made absolute.
     pub fn policy(&self) -> &Policy {
-        &self.0.engines.options.policy
+        &self.0.pool.options.policy
     }
 
     /// How many warm sandboxes are ready right now.
     pub fn warm_ready(&self) -> usize {
-        self.0.pool.as_ref().map_or(0, Pool::len)
+        self.0.pool.len()
     }
 
     /// Makes a job with a workspace of its own. It waits while
@@ -66,7 +74,9 @@ impl Sandbox {
     }
 
     /// As [`job`](Self::job), under a policy that may be tighter than the sandbox's but not looser.
-    /// Such a job starts cold.
+    ///
+    /// A key that has its default value takes the sandbox's value if that is tighter, and `hide`
+    /// adds to the sandbox's list. The job can start warm if only its limits differ.
     pub fn job_with(&self, policy: &Policy) -> Result<Job> {
         self.admit(pollster::block_on(self.permit()), Some(policy))
     }
@@ -82,17 +92,11 @@ impl Sandbox {
     }
 
     pub(crate) fn admit(&self, permit: Permit, policy: Option<&Policy>) -> Result<Job> {
-        let engine = self.0.engines.current()?;
-        let kit = match policy.filter(|policy| *policy != self.policy()) {
-            Some(policy) => {
-                self.check_tighter(policy)?;
-                Kit::cold(engine.clone(), engine.blueprint_for(policy.clone())?)?
-            }
-            None => match self.0.pool.as_ref().and_then(|pool| pool.take(&engine)) {
-                Some(kit) => kit,
-                None => Kit::cold(engine.clone(), engine.blueprint()?)?,
-            },
-        };
-        Ok(Job::new(kit, permit))
+        let tighter = policy.cloned().map(|mut policy| {
+            policy.anchor(&std::env::current_dir().unwrap_or("/".into()));
+            policy.under(self.policy(), Defaults::Inherit)
+        });
+        let resources = self.0.pool.take(tighter.transpose()?.as_ref().unwrap_or(self.policy()))?;
+        Ok(Job::new(resources, permit))
     }
 }

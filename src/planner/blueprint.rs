@@ -3,27 +3,23 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Resource as Inherited, getrlimit};
 use syscalls::Sysno;
 
-use super::landlock::{self, ABI_WITH_SCOPES, ABI_WITH_SOCKET_FILES, Grant};
+use super::landlock::{self, ABI_WITH_SOCKET_FILES};
 use super::syscalls::{Rule, Sockets};
-use super::{
-    Filter, HostFiles, IdMap, Plan, Program, Resource, Rlimit, SCRATCH, SharedNamespaces, WORK,
-};
-use super::{HostPart, filter, home, own_mounts};
+use super::{HostFiles, Program, filter, home, own_mounts};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::policy::{LandlockMode, Limits, Policy, View};
-
-/// How far above the process budget the kernel's own limit is, so that a crossing can be seen.
-const PROCESS_SLACK: u64 = 16;
+use crate::jail::landlock::ABI_WITH_SCOPES;
+use crate::policy::{LandlockMode, Policy, View};
+use crate::protocol::{
+    Filter, Grant, IdMap, Plan, Rules, SCRATCH, Session, SharedNamespaces, WORK,
+};
 
 #[derive(Debug)]
 pub struct Blueprint {
     pub policy: Policy,
-    pub limits: Limits,
     pub files: HostFiles,
-    /// It lacks its [`HostPart`].
+    /// It lacks the host's files, which depend on the program.
     pub base: Plan,
 }
 
@@ -41,7 +37,6 @@ impl Blueprint {
         }
         let ids = IdMap::choose(&policy)?;
         let abi = landlock_abi(&policy)?;
-        let limits = within_inherited(policy.limits());
         let mut own_mounts = own_mounts::own(&policy, &ids);
         if let Some(template) = &policy.home_template {
             own_mounts.extend(home::read_template(template)?);
@@ -50,6 +45,7 @@ impl Blueprint {
         let base = Plan {
             ids,
             shared: SharedNamespaces { network: policy.network, ..SharedNamespaces::default() },
+            loopback: policy.loopback && !policy.network,
             hostname: Some("sandbox".into()),
             // The host's OOM killer takes the job first, and no core dump holds the document.
             proc_settings: [("self/oom_score_adj", "1000"), ("self/coredump_filter", "0")]
@@ -57,11 +53,15 @@ impl Blueprint {
                 .into(),
             mounts: own_mounts,
             scratch: SCRATCH.map(Into::into).into(),
-            directories: vec![WORK.into()],
-            session: super::Session::Own,
+            session: Session::Own,
             umask: 0o022,
-            rlimits: rlimits(&limits),
-            landlock: abi.map(|abi| landlock::Rules { abi, grants: grants(policy.view) }),
+            // A core limit of 0 is ignored when `core_pattern` is a pipe. Exactly 1 is not.
+            rlimits: vec![
+                (libc::RLIMIT_CORE as _, 1),
+                (libc::RLIMIT_NICE as _, 0),
+                (libc::RLIMIT_RTPRIO as _, 0),
+            ],
+            landlock: abi.map(|abi| Rules { abi, grants: grants(policy.view) }),
             filters: Vec::from_iter(
                 table.map(|table| filter::compile(&table)).transpose().map_err(uncompilable)?,
             ),
@@ -71,7 +71,6 @@ impl Blueprint {
         Ok(Self {
             files: HostFiles::read(&policy, &workspaces, sockets_are_guarded)?,
             policy,
-            limits,
             base,
         })
     }
@@ -84,16 +83,15 @@ impl Blueprint {
         self.base.landlock.as_ref().map(|rules| rules.abi)
     }
 
-    pub fn host_part(&self, program: &Program) -> Result<HostPart> {
-        let executables = program.executables.iter().filter(|_| self.policy.view == View::Minimal);
-        Ok(HostPart {
-            mounts: self.files.mounts(program, &self.ids()),
-            grants: executables.map(|path| (path.into(), Grant::Execute)).collect(),
-        })
-    }
-
     pub fn plan(&self, program: &Program) -> Result<Plan> {
-        Ok(self.base.completed_by(self.host_part(program)?))
+        let mut plan = self.base.clone();
+        plan.mounts.extend(self.files.mounts(program, &self.ids()));
+        if let (Some(rules), View::Minimal) = (&mut plan.landlock, self.policy.view) {
+            rules
+                .grants
+                .extend(program.executables.iter().map(|path| (path.into(), Grant::Execute)));
+        }
+        Ok(plan)
     }
 
     /// The filter for `explain`, which reports what the real one would refuse.
@@ -167,36 +165,4 @@ fn syscall(name: &str) -> Result<Sysno> {
         )
         .with_hint(format!("the nearest name is {}", nearest.map_or("", |known| known.name())))
     })
-}
-
-/// A lower hard limit that the caller inherited is what really binds, so it becomes the budget.
-fn within_inherited(mut limits: Limits) -> Limits {
-    if let Some(hard) = getrlimit(Inherited::Fsize).maximum {
-        limits.file_size = limits.file_size.min(hard.saturating_sub(1));
-    }
-    limits
-}
-
-/// The kernel's backstops. Each lies above its budget, so that a crossing can be seen.
-fn rlimits(limits: &Limits) -> Vec<Rlimit> {
-    // The kernel reads these as signed, and multiplies seconds into nanoseconds.
-    let or_unlimited = |value: u64, most: u64| if value < most { value } else { u64::MAX };
-    [
-        (
-            Resource::CpuSeconds,
-            or_unlimited(limits.cpu_time.as_secs().saturating_add(2), u32::MAX.into()),
-        ),
-        (Resource::FileSize, or_unlimited(limits.file_size.saturating_add(1), 1 << 63)),
-        (Resource::OpenFiles, limits.open_files),
-        (
-            Resource::Processes,
-            or_unlimited(limits.processes.saturating_add(PROCESS_SLACK), u32::MAX.into()),
-        ),
-        // 0 is ignored when `core_pattern` is a pipe. Exactly 1 is not.
-        (Resource::Core, 1),
-        (Resource::Nice, 0),
-        (Resource::RealTimePriority, 0),
-    ]
-    .map(|(resource, value)| Rlimit { resource, value })
-    .into()
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{MountKind, Plan};
+use crate::protocol::{MountKind, Plan};
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -37,10 +37,6 @@ impl fmt::Display for Plan {
                 MountKind::Seal => writeln!(f, "made read-only"),
                 other => writeln!(f, "{other:?}"),
             }?;
-        }
-        writeln!(f, "rlimits:")?;
-        for limit in &self.rlimits {
-            writeln!(f, "  {:?}: {}", limit.resource, limit.value)?;
         }
         match &self.landlock {
             None => writeln!(f, "Landlock: off")?,

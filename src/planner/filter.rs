@@ -6,11 +6,12 @@ use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, Sec
 use seccompiler::{SeccompCondition, SeccompFilter, SeccompRule, TargetArch};
 use syscalls::Sysno;
 
-use super::bpf::{self, Builder, Filter, Label};
-use super::syscalls::{ALLOWED, Action, REFUSED, Rule, Sockets, TAKES_PATH, Test, conditional};
+use super::bpf::{Builder, Label};
+use super::syscalls::{ALLOWED, Action, REFUSED, Rule, Sockets, Test, conditional};
+pub use crate::protocol::filter::NATIVE as ARCHITECTURE;
+use crate::protocol::filter::{self as bpf, Filter};
+use crate::supervisor::TAKES_PATH;
 
-/// The `AUDIT_ARCH_*` value of this build. A call made through any other kills the process.
-pub const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
 const TARGET: TargetArch =
     if cfg!(target_arch = "x86_64") { TargetArch::x86_64 } else { TargetArch::aarch64 };
 

@@ -4,32 +4,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::process::{getegid, geteuid};
-use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::{Policy, User};
+use crate::protocol::IdMap;
 
 const NOBODY: u32 = 65534;
-
-/// One id, as the job and as the caller see it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mapping {
-    pub inside: u32,
-    pub outside: u32,
-}
-
-/// The only user and group that exist in the job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IdMap {
-    pub uid: Mapping,
-    pub gid: Mapping,
-}
-
-impl Default for IdMap {
-    fn default() -> Self {
-        Self::of(caller())
-    }
-}
 
 fn caller() -> User {
     User { uid: geteuid().as_raw(), gid: getegid().as_raw() }
@@ -37,13 +17,12 @@ fn caller() -> User {
 
 impl IdMap {
     fn of(user: User) -> Self {
-        let same = |id| Mapping { inside: id, outside: id };
-        Self { uid: same(user.uid), gid: same(user.gid) }
+        Self::same(user.uid, user.gid)
     }
 
     /// The tool's ids on the host, if they are not the caller's own.
-    pub fn other_user(&self) -> Option<User> {
-        Some(User { uid: self.uid.outside, gid: self.gid.outside }).filter(|user| *user != caller())
+    pub(crate) fn other_user(&self) -> Option<User> {
+        self.is_another_user().then_some(User { uid: self.uid.outside, gid: self.gid.outside })
     }
 
     pub fn choose(policy: &Policy) -> Result<Self> {

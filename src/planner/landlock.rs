@@ -1,45 +1,13 @@
-//! What Landlock this kernel really enforces, and the rules to give it.
+//! What Landlock this kernel really enforces.
 
-use std::ffi::OsString;
+use landlock::{ABI, RestrictSelf};
 
-use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
-use landlock::{RestrictSelf, RulesetCreated, RulesetError, Scope};
-use serde::{Deserialize, Serialize};
+use crate::jail::landlock::ruleset;
 
 /// ABI 1 refuses every rename across folders, which breaks real tools.
 const OLDEST_USABLE_ABI: u8 = 2;
-/// From here on, abstract Unix sockets and signals outside the job are out of reach.
-pub const ABI_WITH_SCOPES: u8 = 6;
 /// From here on, a socket file can be connected to only where a rule says so.
 pub const ABI_WITH_SOCKET_FILES: u8 = 9;
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Rules {
-    pub abi: u8,
-    /// Paths inside the sandbox. A rule covers all that is below it.
-    pub grants: Vec<(OsString, Grant)>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Grant {
-    Read,
-    Execute,
-    WriteDevice,
-    /// All but executing, and making devices.
-    Modify,
-}
-
-/// An empty ruleset that denies all that `abi` can deny, or an error if the kernel would deny less.
-pub fn ruleset(abi: u8) -> Result<RulesetCreated, RulesetError> {
-    let known = ABI::from(i32::from(abi));
-    let mut ruleset = Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(known))?;
-    if abi >= ABI_WITH_SCOPES {
-        ruleset = ruleset.scope(Scope::from_all(known))?;
-    }
-    ruleset.create()
-}
 
 /// The ABI that the kernel claims, or the newest that we know. With no flags, this changes nothing.
 fn claimed_abi() -> u8 {

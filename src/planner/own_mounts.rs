@@ -1,12 +1,10 @@
 //! The parts of the root that do not come from the host's files.
 
+use std::path::Path;
+
 use super::{Access, HOME, IdMap, Mount, MountKind, SCRATCH, WORK};
 use crate::policy::{Policy, ProcMode};
-
-/// A tmpfs is this much larger than its budget, so that a crossing can be seen.
-pub const TMPFS_SLACK: u64 = 1 << 20;
-/// What the kernel spends on one tmpfs entry, at most.
-pub const TMPFS_INODE_BYTES: u64 = 1024;
+use crate::protocol::{TMPFS_INODE_BYTES, TMPFS_SLACK};
 
 /// The devices that every job gets.
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
@@ -53,4 +51,22 @@ pub fn own(policy: &Policy, ids: &IdMap) -> Vec<Mount> {
         );
     }
     mounts
+}
+
+/// Takes from a plan's mounts the read-only root that jobs can share, and leaves what each job adds
+/// to its copy. `None` if a path of the host lies in a job's own folder, where no copy can hold it.
+pub fn split_off_root(mounts: &mut Vec<Mount>) -> Option<Vec<Mount>> {
+    let places = [WORK, "/proc", SCRATCH[0], SCRATCH[1]];
+    let is_own =
+        |mount: &Mount| places.iter().any(|place| Path::new(&mount.path).starts_with(place));
+    if mounts.iter().any(|mount| is_own(mount) && matches!(mount.kind, MountKind::Bind { .. })) {
+        return None;
+    }
+    let mut root =
+        Vec::from(places.map(|place| Mount::new(place, MountKind::Directory { mode: 0o755 })));
+    // The kernel mounts a procfs only where there is one already. The job's tmpfs covers this one.
+    let proc = mounts.iter().find(|mount| matches!(mount.kind, MountKind::Proc { .. }));
+    root.extend(proc.map(|proc| Mount::new(SCRATCH[1], proc.kind.clone())));
+    root.extend(mounts.extract_if(.., |mount| !is_own(mount)));
+    Some(root)
 }

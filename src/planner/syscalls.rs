@@ -270,14 +270,3 @@ pub fn conditional(sockets: Sockets) -> Vec<(Sysno, Rule)> {
         (mknod, plain_mode(1)),
     ]
 }
-
-/// The calls that `explain` watches, each with the index of its path argument.
-#[rustfmt::skip]
-pub const TAKES_PATH: &[&[(Sysno, usize)]] = &[
-    &[(openat, 1), (statx, 1), (faccessat, 1), (faccessat2, 1), (readlinkat, 1), (execveat, 1),
-      (execve, 0), (chdir, 0), (statfs, 0)],
-    #[cfg(target_arch = "x86_64")]
-    &[(newfstatat, 1), (open, 0), (stat, 0), (lstat, 0), (access, 0), (readlink, 0)],
-    #[cfg(target_arch = "aarch64")]
-    &[(fstatat, 1)],
-];

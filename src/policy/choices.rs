@@ -13,6 +13,7 @@ use super::units::deserialize_scalar;
     Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display, VariantArray, VariantNames,
 )]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum View {
     /// Packaged programs and their public data.
     #[default]
@@ -26,6 +27,7 @@ pub enum View {
     Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display, VariantArray, VariantNames,
 )]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum ProcMode {
     /// Where the kernel permits it.
     #[default]
@@ -41,6 +43,7 @@ pub enum ProcMode {
     Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display, VariantArray, VariantNames,
 )]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum LandlockMode {
     /// All that this kernel enforces, from ABI 2 up.
     #[default]
@@ -56,6 +59,7 @@ pub enum LandlockMode {
     Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display, VariantArray, VariantNames,
 )]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum BudgetMode {
     /// A cgroup where one is available, and the watchdog elsewhere.
     #[default]

@@ -15,6 +15,8 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::{Answer, During, Failure, Step};
+
 const MAX_DESCRIPTORS: usize = 12;
 /// A longer message travels in a memfd, so that its size never makes a send block or fail.
 const MAX_INLINE_BYTES: usize = 32 * 1024;
@@ -91,6 +93,13 @@ impl Channel {
         self.receive()?.ok_or(Errno::PIPE.into())
     }
 
+    /// Waits for the [`Answer`] to a request, which has `N` descriptors.
+    pub fn answer<const N: usize>(&self) -> Result<[OwnedFd; N], Failure> {
+        let (answer, fds) = self.expect::<Answer>().during(Step::Supervise)?;
+        answer?;
+        fds.try_into().map_err(|_| Errno::BADMSG).during(Step::Supervise)
+    }
+
     fn receive_with<T: DeserializeOwned>(
         &self,
         flags: RecvFlags,
@@ -136,7 +145,7 @@ impl Channel {
     }
 }
 
-/// A peer that closes with mail unread causes one `ECONNRESET`, ahead of what it had sent.
+/// If the peer closes its socket with messages unread, our next read fails once with `ECONNRESET`.
 fn past_reset<T>(mut receive: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
     match retry_on_intr(&mut receive) {
         Err(Errno::CONNRESET) => retry_on_intr(receive),

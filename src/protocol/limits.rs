@@ -4,6 +4,23 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// A tmpfs is this much larger than its budget, so that a crossing can be seen.
+pub const TMPFS_SLACK: u64 = 1 << 20;
+/// What the kernel spends on one tmpfs entry, at most.
+pub const TMPFS_INODE_BYTES: u64 = 1024;
+
+/// Bytes and inodes. A tmpfs that starts without a limit cannot be given one later.
+pub const UNLIMITED_TMPFS: (u64, u64) = (1 << 60, 1 << 40);
+
+/// How much a folder holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub bytes: u64,
+    pub entries: u64,
+    /// Files over the size limit. An input may be one.
+    pub oversized: u64,
+}
+
 /// A budget that can stop a job. It displays as its name in reports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]

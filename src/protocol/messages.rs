@@ -1,4 +1,4 @@
-//! The messages, by who sends them to whom.
+//! The messages. A plan and a command go down from the caller, and one report comes back up.
 
 use std::collections::BTreeSet;
 use std::ffi::{CString, OsString};
@@ -6,49 +6,64 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Channel, Failure};
-use crate::planner::{IdMap, Plan};
-use crate::policy::{Limit, Limits};
-use crate::workspace::{Baseline, Tally};
+use super::{Channel, Failure, Filter, IdMap, Limit, Limits, Mount, Plan, Tally};
 
 /// Caller to launcher. The first descriptor is the channel on which the answer comes.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Build a sandbox. Further descriptors: the channel for the plan's host part and [`Exec`],
-    /// stdin, stdout, stderr, the workspace folder and, for an in-memory one, a detached mount of it.
+    /// Build a sandbox. Further descriptors: stdin, stdout, stderr, the workspace folder, and those
+    /// of [`Launch::root`].
     Launch(Box<Launch>),
+    /// Build a read-only root for jobs to copy. The further descriptor is the folder of workspaces.
+    Prebuild(IdMap, Vec<Mount>),
     /// Hold an in-memory workspace.
     Hold(IdMap),
 }
 
+/// The answer to a request other than a launch. Its descriptors are attached.
+pub type Answer = Result<(), Failure>;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub plan: Plan,
-    pub limits: Limits,
+    pub root: Root,
     /// The delegated folder in which the job's own cgroup is made.
     pub cgroup: Option<OsString>,
     /// The real filter, when the plan's has been rewritten to report to `explain`.
-    pub traced_filter: Option<crate::planner::Filter>,
+    pub traced_filter: Option<Filter>,
 }
 
-/// Caller to the confined process that waits to become the tool.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Exec {
-    /// Paths to try in turn, as `execvp` does.
-    pub candidates: Vec<CString>,
-    pub arguments: Vec<CString>,
-    pub environment: Vec<CString>,
-    /// Where to start, in place of the plan's folder.
-    pub directory: Option<OsString>,
+/// Where a job's mounts start from.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Root {
+    /// An empty tmpfs.
+    New,
+    /// The same, with a descriptor for the mount of an in-memory workspace.
+    NewInMemory,
+    /// A copy of a prebuilt root, whose three namespaces are attached. The workspace has this path
+    /// in the second.
+    Prebuilt(OsString),
 }
 
 /// Caller to supervisor. Hanging up kills the job.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
-    /// The tool starts now.
-    Begin { deadline: Duration, before: Baseline },
+    Begin(Box<Begin>),
     /// Signal every process, and kill those that are left after `grace`.
-    Stop { signal: i32, grace: Duration },
+    Stop {
+        signal: i32,
+        grace: Duration,
+    },
+}
+
+/// The command and its limits. They come last, so that a waiting sandbox suits any.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Begin {
+    pub exec: Exec,
+    pub limits: Limits,
+    pub deadline: Duration,
+    /// What the workspace holds that is not charged to the job.
+    pub provided: Tally,
 }
 
 impl Channel {
@@ -58,41 +73,60 @@ impl Channel {
     }
 }
 
-/// Supervisor to init.
+/// What the confined process becomes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Exec {
+    /// Paths to try in turn, as `execvp` does.
+    pub candidates: Vec<CString>,
+    /// Runs a file whose format the kernel does not know.
+    pub shell: Option<CString>,
+    pub arguments: Vec<CString>,
+    /// `PWD` is added if it is missing.
+    pub environment: Vec<CString>,
+    /// Folders to start in: the first that can be entered.
+    pub directories: Vec<OsString>,
+    pub rlimits: Vec<Rlimit>,
+    /// Installed last, so they need to allow only the exec.
+    pub filters: Vec<Filter>,
+}
+
+/// A resource limit by its number, soft and hard. It is lowered to the inherited hard limit.
+pub type Rlimit = (u32, u64);
+
+/// Supervisor to jail.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     /// The id maps are written.
     Proceed,
     /// The answer to [`Notice::Open`]: a descriptor, or an errno.
     Opened(Result<(), i32>),
+    /// The answer to [`Notice::Confined`].
+    Exec(Exec),
+    /// Send this to every process but init.
     Signal(i32),
 }
 
-/// Init, or the tool's process before exec, to supervisor.
+/// Jail to supervisor.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
     /// Open this bind source, under the attached root, with the caller's rights.
     Open(OsString),
-    /// Set-up is complete. The filter's listener is attached, if it has one.
-    Confined,
-    /// Init has reported, and every other process of the job is dead.
-    Done,
+    /// Set-up is complete. Attached are the scratch mounts and, if the filter has one, its listener.
+    Confined { has_proc: bool },
+    /// The namespaces of a prebuilt root are attached.
+    Prebuilt,
+    /// Init is the only process left, and is ending.
+    Ended(Result<Finish, Failure>),
 }
 
-/// Supervisor or init to caller.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Event {
-    /// Every protection is in place.
-    Confined {
-        proc: bool,
-    },
-    Failed(Failure),
-    /// From init, once every other process of the job is dead.
-    Finished(Finish),
-    /// The supervisor has something to say, so wait for [`Event::Measured`].
-    Watched,
-    /// The supervisor's last word. Every process of the job is dead.
-    Measured(Measurement),
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Finish {
+    pub ending: Ending,
+    pub cpu: Duration,
+    /// The largest resident set of any one process, mapped files included.
+    pub max_resident: u64,
+    /// How many processes were still there when the tool ended.
+    pub stragglers: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,36 +135,37 @@ pub enum Ending {
     Signaled(i32),
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Finish {
-    pub ending: Ending,
-    pub at: Duration,
-    pub cpu: Duration,
-    /// The largest resident set of any one process, mapped files included.
-    pub max_resident: u64,
-    /// How many processes were still there when the tool ended.
-    pub stragglers: u64,
-    /// What is left in the job's own tmpfs mounts.
-    pub scratch: Tally,
-}
-
-/// Why the supervisor ended a job.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Intervention {
-    Limit(Limit),
-    Cancelled,
-    LauncherLost,
-    Failed(Failure),
+/// Supervisor to caller.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// Every protection is in place, and the sandbox waits for its command. Init's pidfd is attached.
+    Ready,
+    /// Every process of the job is dead.
+    Ended(Report),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Measurement {
+pub struct Report {
+    /// Why the sandbox ended the job, if it did.
     pub intervention: Option<Intervention>,
+    /// `None` if init was killed.
+    pub finish: Option<Finish>,
+    pub at: Duration,
+    pub has_proc: bool,
     pub cpu: Duration,
     pub peak_memory: u64,
     /// The most file-backed memory seen in one process. The budget does not count it.
     pub mapped_files: u64,
+    /// What was left in the job's own tmpfs mounts.
+    pub scratch: Tally,
     pub trace: Trace,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Intervention {
+    Limit(Limit),
+    Cancelled,
+    Failed(Failure),
 }
 
 /// What a job under `explain` asked for.

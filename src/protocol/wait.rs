@@ -7,6 +7,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::time::{ClockId, clock_gettime};
 
+/// A deadline that does not come.
+pub const NEVER: Duration = Duration::MAX;
+
 /// The monotonic clock. Unlike an `Instant`, it can be sent to another process.
 pub fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
@@ -42,4 +45,10 @@ pub fn wait_for(fd: impl AsFd, events: PollFlags, timeout: Duration) -> PollFlag
 /// Whether `events`, a hang-up or an error is there right now.
 pub fn is_ready(fd: impl AsFd, events: PollFlags) -> bool {
     !wait_for(fd, events, Duration::ZERO).is_empty()
+}
+
+/// Waits until `wanted` is readable. Returns false if the other end of `peer` hangs up first.
+pub fn unless_hung_up(wanted: impl AsFd, peer: impl AsFd) -> Result<bool, Errno> {
+    let mut polled = [PollFd::new(&wanted, PollFlags::IN), PollFd::new(&peer, PollFlags::RDHUP)];
+    retry_on_intr(|| poll(&mut polled, None)).map(|_| polled[1].revents().is_empty())
 }

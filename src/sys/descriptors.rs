@@ -1,43 +1,51 @@
-//! Operations on descriptors that no Rust value owns.
+//! Operations on descriptors that the standard library lacks.
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::check;
+use super::process::Detached;
 
 const FIRST_AFTER_STDIO: u32 = 3;
 
-fn close_range(first: u32, last: u32, flags: u32) -> Result<(), Errno> {
-    // SAFETY: no memory is passed. Each caller says why no owner will use these numbers again.
-    check(unsafe { libc::syscall(libc::SYS_close_range, first, last, flags) }).map(drop)
+fn close_range(first: u32, last: u32) -> Result<(), Errno> {
+    // SAFETY: no memory is passed. A detached process never returns to these numbers' owners.
+    check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) }).map(drop)
 }
 
-/// Closes every descriptor above 2 but `keep`.
-///
-/// Only where nothing will use the others again: they are inherited and unclaimed, or this is a new
-/// process that never returns to the code that opened them.
-pub fn close_all_except(keep: &[BorrowedFd<'_>]) -> Result<(), Errno> {
-    let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd().unsigned_abs()).collect();
-    keep.sort_unstable();
-    let mut next = FIRST_AFTER_STDIO;
-    for fd in keep {
-        if fd > next {
-            close_range(next, fd - 1, 0)?;
-        }
-        next = next.max(fd + 1);
+impl Detached {
+    /// Takes a descriptor from an owner in a frame that never runs again.
+    pub fn take_over(&self, fd: BorrowedFd<'_>) -> OwnedFd {
+        // SAFETY: it is open, and its old owner will neither use nor close it in this process.
+        unsafe { OwnedFd::from_raw_fd(fd.as_raw_fd()) }
     }
-    close_range(next, u32::MAX, 0)
+
+    /// Closes every descriptor above 2 but `keep`. Their owners are in frames that never run again.
+    pub fn close_all_except(&self, keep: &[BorrowedFd<'_>]) -> Result<(), Errno> {
+        let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd().unsigned_abs()).collect();
+        keep.sort_unstable();
+        let mut next = FIRST_AFTER_STDIO;
+        for fd in keep {
+            if fd > next {
+                close_range(next, fd - 1)?;
+            }
+            next = next.max(fd + 1);
+        }
+        close_range(next, u32::MAX)
+    }
 }
 
-/// Marks every descriptor above 2 close-on-exec, however high its number. None is closed yet.
-pub fn close_rest_on_exec() -> Result<(), Errno> {
-    close_range(FIRST_AFTER_STDIO, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
+/// `fchmod` for an `O_PATH` descriptor.
+pub fn chmod_opened(place: BorrowedFd<'_>, mode: u32) -> Result<(), Errno> {
+    fs::chmod(format!("/proc/thread-self/fd/{}", place.as_raw_fd()), Mode::from_raw_mode(mode))
 }
 
-/// Closes one descriptor, on the same terms as [`close_all_except`].
-pub fn close(number: RawFd) -> Result<(), Errno> {
-    close_range(number.unsigned_abs(), number.unsigned_abs(), 0)
+/// Writes one of the kernel's setting files, in the single write that it requires.
+pub fn write_at(folder: impl AsFd, file: impl rustix::path::Arg, text: &str) -> Result<(), Errno> {
+    let file = fs::openat(folder, file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::io::write(file, text.as_bytes()).map(drop)
 }
 
 /// Takes a descriptor that this process inherited and that its command line names by number.

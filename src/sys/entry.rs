@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::process::Detached;
+
 static HAS_RUN: AtomicBool = AtomicBool::new(false);
 
 // The low priority number puts it before the executable's other constructors.
@@ -11,7 +13,7 @@ static CONSTRUCTOR: extern "C" fn() = before_main;
 
 extern "C" fn before_main() {
     HAS_RUN.store(true, Ordering::Relaxed);
-    crate::launcher::take_over_if_marked();
+    crate::before_main();
 }
 
 /// Where the constructor's code is, if the loader ran it in this process.
@@ -27,20 +29,23 @@ pub fn is_secure_exec() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
-/// Overwrites the environment's text, which `/proc/PID/environ` shows even after `clearenv`.
-///
-/// Only for the launcher and its children, which never read the environment again.
-pub fn wipe_environment() {
-    unsafe extern "C" {
-        static mut environ: *mut *mut libc::c_char;
-    }
-    // SAFETY: `environ` is null or a null-terminated array of C strings. Those from exec and from
-    // `setenv` are writable, and these processes call no `putenv`.
-    unsafe {
-        let mut entry = environ;
-        while !entry.is_null() && !(*entry).is_null() {
-            (*entry).write_bytes(0, libc::strlen(*entry));
-            entry = entry.add(1);
+impl Detached {
+    /// Overwrites the environment's text, which `/proc/PID/environ` shows even after `clearenv`.
+    pub fn wipe_environment(&self) {
+        unsafe extern "C" {
+            static mut environ: *mut *mut libc::c_char;
+        }
+        // SAFETY: `environ` is null or a null-terminated array of C strings. Only those that exec
+        // put on the stack, between these two addresses, are written: others may be constants.
+        unsafe {
+            let from_exec = libc::getauxval(libc::AT_RANDOM)..libc::getauxval(libc::AT_EXECFN);
+            let mut entry = environ;
+            while !entry.is_null() && !(*entry).is_null() {
+                if from_exec.contains(&(*entry as u64)) {
+                    (*entry).write_bytes(0, libc::strlen(*entry));
+                }
+                entry = entry.add(1);
+            }
         }
     }
 }

@@ -15,33 +15,44 @@ use super::check;
 
 const SANDBOX_FAILED: i32 = 125;
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
+const GUARD_BYTES: usize = 64 * 1024;
 const VFORK_STACK_BYTES: usize = 256 * 1024;
 
+/// Proof that this process will end without returning to the code that started it.
+pub struct Detached(());
+
 /// Runs `body` and ends the process without running the host program's exit handlers.
-pub fn run_and_exit(body: impl FnOnce() -> i32) -> ! {
-    let code = catch_unwind(AssertUnwindSafe(body)).unwrap_or(SANDBOX_FAILED);
+pub fn run_and_exit(body: impl FnOnce(&Detached) -> i32) -> ! {
+    let code = catch_unwind(AssertUnwindSafe(|| body(&Detached(())))).unwrap_or(SANDBOX_FAILED);
     // SAFETY: `_exit` touches no memory of the process.
     unsafe { libc::_exit(code) }
 }
 
-fn branch(pid: i64, child: impl FnOnce() -> i32) -> Pid {
+fn branch(pid: i64, child: impl FnOnce(&Detached) -> i32) -> Pid {
     Pid::from_raw(pid as i32).unwrap_or_else(|| run_and_exit(child))
 }
 
-/// Runs `child` in a copy of this process.
-pub fn fork(child: impl FnOnce() -> i32) -> Result<Pid, Errno> {
-    // SAFETY: another thread may exist (a signal waiter, or one from a foreign constructor). The
-    // C library's `fork` leaves the allocator usable, and the children take no other lock.
+/// Fails with `EINVAL` if the process has another thread. With one thread, the call does nothing.
+fn require_one_thread() -> Result<(), Errno> {
+    // SAFETY: no memory is passed, and the kernel never unshares an address space.
+    check(unsafe { libc::unshare(libc::CLONE_VM) }).map(drop)
+}
+
+/// Runs `child` in a copy of this process, which may have other threads.
+pub fn fork(child: impl FnOnce(&Detached) -> i32) -> Result<Pid, Errno> {
+    // SAFETY: the C library's `fork` leaves the allocator usable. Any other lock that a thread
+    // held stays locked in the child, which can block it but not corrupt it.
     Ok(branch(check(unsafe { libc::fork() })?, child))
 }
 
 /// Runs `child` in new namespaces, and in `cgroup` if one is given. Returns its id and a pidfd.
-/// The caller has one thread. A cgroup needs `clone3`, and `ENOSYS` says that it is missing.
+/// A cgroup needs `clone3`, and `ENOSYS` says that it is missing.
 pub fn clone(
     namespaces: CloneFlags,
     cgroup: Option<BorrowedFd<'_>>,
-    child: impl FnOnce() -> i32,
+    child: impl FnOnce(&Detached) -> i32,
 ) -> Result<(Pid, OwnedFd), Errno> {
+    require_one_thread()?;
     let flags = u64::from(namespaces.bits().cast_unsigned()) | libc::CLONE_PIDFD as u64;
     let signal = libc::SIGCHLD as u64;
     let mut pidfd: RawFd = -1;
@@ -61,14 +72,25 @@ pub fn clone(
 }
 
 /// Runs `child` in a new process that borrows this one's memory, and returns when it has called
-/// exec or ended. The caller has one thread. No page table is copied, and exec has none to free.
-pub fn vfork(mut child: impl FnMut() -> i32) -> Result<Pid, Errno> {
-    let mut stack = vec![0; VFORK_STACK_BYTES];
+/// exec or ended. No page table is copied, and exec has none to free.
+pub fn vfork(mut child: impl FnMut(&Detached) -> i32) -> Result<Pid, Errno> {
+    require_one_thread()?;
+    let (length, private) =
+        (GUARD_BYTES + VFORK_STACK_BYTES, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new mapping, which is never removed, and of which only the top is made accessible.
+    let stack = unsafe {
+        let guard = check(
+            libc::mmap(std::ptr::null_mut(), length, libc::PROT_NONE, private, -1, 0) as i64,
+        )?;
+        let stack = (guard as *mut u8).add(GUARD_BYTES);
+        check(libc::mprotect(stack.cast(), VFORK_STACK_BYTES, libc::PROT_READ | libc::PROT_WRITE))?;
+        std::slice::from_raw_parts_mut(stack, VFORK_STACK_BYTES)
+    };
     let body = Box::new(|| run_and_exit(&mut child));
     let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
     // SAFETY: the only thread sleeps until the child is done with the memory, so nothing is
-    // accessed concurrently. The child does not recurse, and needs a small part of this stack.
-    let pid = unsafe { nix::sched::clone(body, &mut stack, flags, Some(libc::SIGCHLD)) }
+    // accessed concurrently. A child that overran its stack would fault on the guard.
+    let pid = unsafe { nix::sched::clone(body, stack, flags, Some(libc::SIGCHLD)) }
         .map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
     Pid::from_raw(pid.as_raw()).ok_or(Errno::SRCH)
 }
@@ -100,4 +122,13 @@ pub fn is_ignored(signal: i32) -> bool {
 pub fn errno_with_bad_arguments(number: libc::c_long) -> Option<Errno> {
     // SAFETY: -1 is no mapped address, descriptor or valid set of flags, so nothing is changed.
     check(unsafe { libc::syscall(number, -1i64, -1i64, -1i64, -1i64, -1i64, -1i64) }).err()
+}
+
+/// Returns a resource's hard limit, and then sets its soft and hard limits to `value`, if given.
+pub fn rlimit(resource: u32, value: Option<u64>) -> Result<u64, Errno> {
+    let (new, mut old) = (value.map(|value| [value; 2]), [0u64; 2]);
+    let new = new.as_ref().map_or(std::ptr::null(), |new| new.as_ptr());
+    // SAFETY: each pointer is null, or to the two numbers of a `struct rlimit64`.
+    check(unsafe { libc::syscall(libc::SYS_prlimit64, 0, resource, new, old.as_mut_ptr()) })?;
+    Ok(old[1])
 }

@@ -7,18 +7,26 @@ use seccompiler::sock_filter;
 
 use super::check;
 
+pub fn install(program: &[sock_filter]) -> Result<(), Errno> {
+    load(program, 0).map(drop)
+}
+
 /// Installs `program`, and returns the descriptor on which its notifications arrive.
 pub fn install_with_listener(program: &[sock_filter]) -> Result<OwnedFd, Errno> {
+    let fd = load(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
+    // SAFETY: with this flag the result is a new descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+fn load(program: &[sock_filter], flags: u64) -> Result<i64, Errno> {
     let header = libc::sock_fprog {
         len: program.len().try_into().map_err(|_| Errno::INVAL)?,
         filter: program.as_ptr().cast_mut().cast(),
     };
-    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
     // SAFETY: `seccompiler::sock_filter` is `repr(C)` with the kernel's layout, and the kernel
     // copies `len` of them without writing.
-    let fd = check(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const header) })?;
-    // SAFETY: with this flag the result is a new descriptor.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+    check(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const header) })
 }
 
 /// The supervisor's end of a filter's notifications.

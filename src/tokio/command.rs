@@ -15,7 +15,7 @@ use super::{Background, shut_down, unblock};
 use crate::error::{Context, ErrorKind, Result};
 use crate::job::{Progress, Running};
 use crate::protocol::Channel;
-use crate::{Outcome, Stdio};
+use crate::{Explanation, Outcome, Stdio};
 
 /// The async [`Command`](crate::Command), whose methods these mirror.
 #[derive(Debug, Clone)]
@@ -45,13 +45,32 @@ impl Command {
 
     /// Runs the command to its end. Dropping the future kills it.
     pub async fn run(&mut self) -> Result<Outcome> {
-        let command = self.0.clone();
+        let (command, _alive) = self.for_this_future();
         drive(Background::new(unblock(move || command.start()).await?)).await
+    }
+
+    /// See [`Command::explain`](crate::Command::explain). It waits on the blocking pool.
+    pub async fn explain(&mut self) -> Result<Explanation> {
+        let (mut command, _alive) = self.for_this_future();
+        unblock(move || command.explain()).await
+    }
+
+    /// See [`Command::dry_run`](crate::Command::dry_run).
+    pub async fn dry_run(&self) -> Result<String> {
+        let command = self.0.clone();
+        unblock(move || command.dry_run()).await
+    }
+
+    /// A start on the blocking pool goes on when its future is dropped. The token tells the job.
+    fn for_this_future(&self) -> (crate::Command, Arc<()>) {
+        let (mut command, token) = (self.0.clone(), Arc::new(()));
+        command.future = Some(Arc::downgrade(&token));
+        (command, token)
     }
 
     /// Starts the command, with a task that relays its streams.
     pub async fn spawn(&mut self) -> Result<Child> {
-        let command = self.0.clone();
+        let (command, alive) = self.for_this_future();
         let (running, ends) = unblock(move || command.start_piped()).await?;
         let running = Background::new(running);
         let receiver = |end: Option<io::PipeReader>| {
@@ -71,7 +90,7 @@ impl Command {
             stdout,
             stderr,
             channel: KillOnDrop(running.channel()),
-            relay: tokio::spawn(drive(running)),
+            relay: tokio::spawn(async move { (drive(running).await, alive).0 }),
         })
     }
 }
@@ -138,7 +157,9 @@ impl Child {
     /// See [`Child::wait`](crate::Child::wait). Dropping the future kills the command.
     pub async fn wait(mut self) -> Result<Outcome> {
         self.stdin = None;
-        let (stdout, stderr) = (rest(self.stdout.take()).await, rest(self.stderr.take()).await);
+        let stderr = tokio::spawn(rest(self.stderr.take()));
+        let (stdout, stderr) =
+            (rest(self.stdout.take()).await, stderr.await.map_err(|_| shut_down())?);
         (&mut self.relay).await.map_err(|_| shut_down())??.with_rest(stdout, stderr)
     }
 }

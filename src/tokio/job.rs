@@ -137,6 +137,16 @@ impl Job {
         unblock(move || state.deliver(&delivery)).await
     }
 
+    /// See [`Job::deliver_each`](crate::Job::deliver_each). `arrived` runs on the blocking pool.
+    pub async fn deliver_each(
+        &self,
+        delivery: &Delivery,
+        arrived: impl FnMut(Delivered) + Send + 'static,
+    ) -> Result<()> {
+        let (state, delivery) = (self.0.state(), delivery.clone());
+        unblock(move || state.while_idle(|job| job.workspace.deliver(&delivery, arrived))).await
+    }
+
     /// See [`Job::stopper`](crate::Job::stopper).
     pub fn stopper(&self) -> Stopper {
         self.0.stopper()

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags, Stat, StatxAttributes};
 
-use super::tally::{Tally, tally};
-use super::tree::{Next, file_type};
 use super::{Stamp, Stamps};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::User;
+use crate::protocol::Tally;
+use crate::tree::{Next, file_type, tally};
 
 pub struct Kept {
     pub folder: OwnedFd,

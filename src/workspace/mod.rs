@@ -9,10 +9,7 @@ mod kept;
 mod memory;
 mod name;
 mod outputs;
-mod remove;
 mod store;
-mod tally;
-mod tree;
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -25,16 +22,15 @@ use rustix::io::Errno;
 
 pub use deliver::{Delivered, Delivery, Replace};
 pub use inputs::Source;
-pub use memory::{Holder, hold};
+pub use memory::Holder;
 pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
 pub use store::Store;
-pub use tally::{Baseline, Tally, tally, tally_scratch};
-pub use tree::{Next, chmod_opened};
 
 use crate::error::{Context, ErrorKind, Result};
-use crate::planner::TMPFS_SLACK;
 use crate::policy::{Limits, User};
+use crate::protocol::{TMPFS_SLACK, Tally};
+use crate::tree::{self, Next, random_name, tally};
 
 /// An in-memory workspace has room for this many entries over its budget.
 const ENTRY_SLACK: u64 = 16;
@@ -45,7 +41,7 @@ pub struct Workspace {
     backing: Backing,
     /// Who must own what we add, if that is not the caller.
     owner: Option<User>,
-    limits: Limits,
+    pub limits: Limits,
     mode: Mode,
     /// What the job is not charged for: its inputs, and what a kept folder held.
     provided: Tally,
@@ -144,6 +140,11 @@ impl Workspace {
         self.folder.as_fd()
     }
 
+    /// A private workspace's name in the store.
+    pub fn name_in_store(&self) -> Option<&str> {
+        if let Backing::Private { name, .. } = &self.backing { name.to_str().ok() } else { None }
+    }
+
     pub fn holder(&self) -> Option<&Holder> {
         if let Backing::Memory(holder) = &self.backing { Some(holder) } else { None }
     }
@@ -153,8 +154,8 @@ impl Workspace {
         self.contents
     }
 
-    /// Readies the folder for a command.
-    pub fn begin(&self) -> Result<Baseline> {
+    /// Readies the folder for a command, and returns what the job is not charged for.
+    pub fn begin(&self) -> Result<Tally> {
         if let Some(holder) = self.holder() {
             let bytes =
                 self.provided.bytes.saturating_add(self.limits.disk).max(self.contents.bytes);
@@ -164,9 +165,7 @@ impl Workspace {
                 .resize(bytes.saturating_add(TMPFS_SLACK), entries.saturating_add(ENTRY_SLACK))
                 .cannot(ErrorKind::Workspace, "size the in-memory workspace")?;
         }
-        let counters =
-            fs::fstatvfs(&self.folder).cannot(ErrorKind::Workspace, "measure the workspace")?;
-        Ok(Baseline { provided: self.provided, filesystem: Tally::of_filesystem(&counters) })
+        Ok(self.provided)
     }
 
     /// After a command: undoes dangerous modes, and returns what the job has added so far.
@@ -222,11 +221,4 @@ impl Drop for Workspace {
             tracing::warn!(%error, "a workspace was left behind");
         }
     }
-}
-
-/// A name that no tool or other user can have guessed.
-pub fn random_name() -> Result<String, Errno> {
-    let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::INSECURE)?;
-    Ok(format!("{:016x}", u64::from_ne_bytes(bytes)))
 }

@@ -14,8 +14,7 @@ use rustix::fs::{self, AtFlags, CWD, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use super::remove::remove_tree;
-use super::tree::{self, FOLDER, Next};
+use crate::tree::{self, FOLDER, Next, remove_tree};
 
 pub const SHARED_PREFIX: &str = "pdfx-sandbox-";
 const PREFIX: &str = "pdfx-";
@@ -122,6 +121,11 @@ impl Store {
         fs::mkdirat(&self.own, &name, Mode::RWXU)?;
         let folder = fs::openat(&self.own, &name, FOLDER | OFlags::RDONLY, Mode::empty())?;
         Ok((name, folder))
+    }
+
+    /// The folder that holds this sandbox's jobs.
+    pub fn folder(&self) -> BorrowedFd<'_> {
+        self.own.as_fd()
     }
 
     pub fn remove_job(&self, name: &CString) -> Result<(), Errno> {

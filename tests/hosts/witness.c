@@ -61,7 +61,7 @@ int main(int argc, char **argv) {
     missing_if(getsid(0) >= 0 && getpid() > 0 && getsid(0) != getpid(), "session");
     missing_if(syscall(SYS_capget, &header, sets) == 0 && (sets[0].permitted | sets[1].permitted), "capabilities");
     missing_if(prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN) == 1, "bounding_set");
-    missing_if(getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_max > 1024, "rlimits");
+    missing_if(getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_max > 1040, "rlimits");
     missing_if(getrlimit(RLIMIT_CORE, &limit) == 0 && limit.rlim_max > 1, "core_limit");
     /* These flags are invalid, so EINVAL shows that the call reached the kernel. */
     missing_if(syscall(SYS_unshare, -1L) < 0 && errno == EINVAL, "seccomp");

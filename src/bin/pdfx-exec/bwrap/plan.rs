@@ -43,14 +43,12 @@ pub fn build(options: &Options) -> Result<(Plan, Exec), Error> {
             options.disable_userns.then(|| ("sys/user/max_user_namespaces".into(), "0".into())),
         ),
         mounts: root::mounts(&options.operations)?,
-        locks: options.locks.clone(),
-        directories: directories(options, &variables),
         session: if options.new_session { Session::Inits } else { Session::Callers },
         umask: umask.bits(),
-        filters: filters.map(|fd| filter(*fd)).collect::<Result<_, _>>()?,
         ..Plan::default()
     };
-    Ok((plan, exec(options, &variables)))
+    let filters = filters.map(|fd| filter(*fd)).collect::<Result<_, _>>()?;
+    Ok((plan, Exec { filters, ..exec(options, &variables) }))
 }
 
 /// The command has no capabilities anyway, but a misspelt name is still an error.
@@ -123,6 +121,8 @@ fn exec(options: &Options, variables: &Variables) -> Exec {
             .iter()
             .map(|(name, value)| join(&[name.as_bytes(), b"=", value.as_bytes()]))
             .collect(),
-        directory: None,
+        directories: directories(options, variables),
+        shell: Some(c"/bin/sh".into()),
+        ..Exec::default()
     }
 }

@@ -21,10 +21,10 @@ pub fn started(
         ("pid", false),
         ("uts", shared.uts),
     ];
-    let mut members = vec![format!("\"child-pid\": {}", jail.init.pid)];
+    let mut members = vec![format!("\"child-pid\": {}", jail.pid)];
     for (name, _) in namespaces.into_iter().filter(|(_, shared)| !shared) {
         // An init that has failed has no namespaces left.
-        if let Ok(namespace) = fs::metadata(jail.init.proc_folder().join("ns").join(name)) {
+        if let Ok(namespace) = fs::metadata(format!("/proc/{}/ns/{name}", jail.pid_in_proc)) {
             members.push(format!("\"{name}-namespace\": {}", namespace.ino()));
         }
     }

@@ -1,12 +1,17 @@
 //! Starts the jail, and stays with it until every process in it is dead.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
-use std::time::Duration;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
 
 use nix::unistd::{getpid, getppid, getsid};
-use pdfx_sandbox::internal::{Channel, Ending, Event, Exec, Jail, Plan, Ports, Progress, Start};
-use pdfx_sandbox::internal::{claim_inherited, close_all_except, readable};
+use pdfx_sandbox::Step;
+use pdfx_sandbox::internal::{
+    Channel, During, Ending, Exec, Failure, Jail, Notice, Order, Plan, Ports,
+};
+use pdfx_sandbox::internal::{claim_inherited, open_proc, unless_hung_up};
+use rustix::fs::{FlockOperation, Mode, OFlags, ResolveFlags, fcntl_lock, openat2};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::arguments::{Fd, Options};
@@ -33,44 +38,30 @@ pub fn die_with_parent() -> Result<(), Error> {
 pub fn run(options: &Options, plan: &Plan, exec: Exec) -> Result<u8, Error> {
     let info = claim(options.info_fd, "use --info-fd")?;
     let status = claim(options.status_fd, "use --json-status-fd")?;
-    let sync = claim(options.sync_fd, "use --sync-fd")?;
-    let gate = claim(options.block_fd, "use --block-fd")?.map(Into::into);
-    let (events, jails_end) = Channel::pair().or_cannot(SUPERVISE)?;
-    let announce = info.is_some() || status.is_some();
-    let start =
-        Start::Inheriting { exec, gate, announce, withheld: info.as_ref().map(File::as_raw_fd) };
-    let ports = Ports { events: jails_end, start, workspace_mount: None };
-    let jail = Jail::start(plan, ports, None).map_err(|failure| error::setup(&failure, options))?;
+    let _sync = claim(options.sync_fd, "use --sync-fd")?;
+    let gate = claim(options.block_fd, "use --block-fd")?;
+    let failed = |failure| error::setup(&failure, options);
+    let start = || Jail::start(plan, Ports::default(), open_proc()?.as_fd(), None);
+    let (jail, info) = withholding(info, start).or_cannot(SUPERVISE)?;
+    let jail = jail.map_err(failed)?;
+    close_inherited().or_cannot(SUPERVISE)?;
 
-    // A pipe that the command closes must not stay open here.
-    let mut own = vec![events.as_fd(), jail.init.link.as_fd(), jail.init.pidfd.as_fd()];
-    own.extend([&info, &status, &sync].into_iter().flatten().map(File::as_fd));
-    close_all_except(&own).or_cannot(SUPERVISE)?;
-
-    if announce {
-        // An init that fails first says why in `events`.
-        jail.wait_for_namespaces().map_err(|failure| error::setup(&failure, options))?;
-        status::started(&jail, plan.shared, info, status.as_ref())
-            .or_cannot("write the sandbox's status")?;
-        jail.proceed();
-    }
-    let mut link = Some(jail.init.link.as_fd());
-    let ending = loop {
-        let [event, notice] =
-            readable([Some(events.as_fd()), link], Duration::MAX).or_cannot(SUPERVISE)?;
-        if !event.is_empty() {
-            match events.receive().or_cannot(SUPERVISE)? {
-                Some((Event::Finished(finish), _)) => break finish.ending,
-                Some((Event::Failed(failure), _)) => return Err(error::setup(&failure, options)),
-                Some(_) => {}
-                None => break KILLED,
-            }
-        } else if !notice.is_empty() {
-            match jail.attend().map_err(|failure| error::setup(&failure, options))? {
-                Progress::Done | Progress::Closed => link = None,
-                Progress::Confined(_) | Progress::SettingUp => {}
-            }
+    let confined = next_stage(&jail);
+    status::started(&jail, plan.shared, info, status.as_ref())
+        .or_cannot("write the sandbox's status")?;
+    let mut locks = Vec::new();
+    let ended = confined.and_then(|_| {
+        locks = options.locks.iter().map(|path| lock(&jail, path)).collect::<Result<_, _>>()?;
+        if let Some(mut gate) = gate.filter(|gate| unless_hung_up(gate, &jail.link) == Ok(true)) {
+            gate.read(&mut [0]).during(Step::Spawn)?;
         }
+        jail.order(&Order::Exec(exec), &[])?;
+        next_stage(&jail)
+    });
+    let ending = match ended {
+        Ok(Notice::Ended(Ok(finish))) => finish.ending,
+        Err(failure) if !failure.is_hang_up() => return Err(failed(failure)),
+        _ => KILLED,
     };
     // Reaping init leaves the caller no zombie, and gives it the command's resource usage.
     drop(jail);
@@ -84,4 +75,42 @@ pub fn run(options: &Options, plan: &Plan, exec: Exec) -> Result<u8, Error> {
 
 fn claim(fd: Option<Fd>, action: &str) -> Result<Option<File>, Error> {
     fd.map(|fd| claim_inherited(fd).map(File::from).or_cannot(action)).transpose()
+}
+
+fn next_stage(jail: &Jail) -> Result<Notice, Failure> {
+    loop {
+        match jail.attend()? {
+            (Notice::Open(_), _) => {}
+            (stage, _) => return Ok(stage),
+        }
+    }
+}
+
+/// Keeps `file` in a socket while `start` forks: its reader may wait for its end before it lets the
+/// command run.
+fn withholding<T>(file: Option<File>, start: impl FnOnce() -> T) -> io::Result<(T, Option<File>)> {
+    let Some(file) = file else { return Ok((start(), None)) };
+    let (sender, receiver) = Channel::pair()?;
+    sender.send(&true, &[file.as_fd()])?;
+    drop(file);
+    Ok((start(), receiver.expect::<bool>()?.1.pop().map(File::from)))
+}
+
+/// A pipe that the command closes must not stay open here.
+fn close_inherited() -> io::Result<()> {
+    let listed = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let numbers = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    numbers.filter(|number| *number > 2).for_each(|number| drop(claim_inherited(number)));
+    Ok(())
+}
+
+/// Takes a shared lock on a file of the sandbox.
+fn lock(jail: &Jail, path: &OsString) -> Result<File, Failure> {
+    let open = || -> io::Result<File> {
+        let root = File::open(format!("/proc/{}/root", jail.pid_in_proc))?;
+        let file = openat2(root, path, OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)?;
+        fcntl_lock(&file, FlockOperation::NonBlockingLockShared)?;
+        Ok(file.into())
+    };
+    open().during_at(Step::Lock, path)
 }

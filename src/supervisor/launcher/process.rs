@@ -15,55 +15,20 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, Resource, WaitOptions};
 
 use super::credentials::ServiceStatus;
-use super::executable::{LAUNCHER_ROLE, MARKER, PROBE_ROLE};
-use super::{adopt_orphans, pidfd, supervisor};
-use crate::jail::namespaces::retry_under_load;
+use super::{adopt_orphans, pidfd};
+use crate::jail::retry_under_load;
 use crate::protocol::{self, Channel, During, Failure, Request, Step};
-use crate::sys;
+use crate::supervisor;
+use crate::sys::{self, process::Detached};
 
-const REFUSED: i32 = 125;
 /// How often an idle launcher looks whether the service has dropped privileges.
 const PRIVILEGE_CHECK: Duration = Duration::from_secs(1);
 
-/// The release, and a digest of the sources that define the messages: builds of one release
-/// number from different commits must not take each other's bytes.
-pub fn version() -> String {
-    const fn digest(sources: &[&[u8]]) -> u32 {
-        let (mut hash, mut source) = (0u32, 0);
-        while source < sources.len() {
-            let mut at = 0;
-            while at < sources[source].len() {
-                hash = hash.wrapping_mul(31).wrapping_add(sources[source][at] as u32);
-                at += 1;
-            }
-            source += 1;
-        }
-        hash
-    }
-    const MESSAGES: u32 = digest(&[
-        include_bytes!("../protocol/messages.rs"),
-        include_bytes!("../protocol/failure.rs"),
-        include_bytes!("../planner/mod.rs"),
-    ]);
-    format!("{}+{MESSAGES:08x}", env!("CARGO_PKG_VERSION"))
-}
-
-/// Called before `main`. A marked process does not come back from it.
-pub fn take_over_if_marked() {
-    let Some(role) = std::env::var_os(MARKER) else { return };
-    sys::process::run_and_exit(|| match role.to_str() {
-        _ if sys::entry::is_secure_exec() => REFUSED,
-        Some(LAUNCHER_ROLE) => serve().map_or(REFUSED, |()| 0),
-        Some(PROBE_ROLE) => crate::host::probe(),
-        _ => REFUSED,
-    })
-}
-
 /// Leaves behind what a process has from its caller: terminal, environment and descriptors.
-pub fn detach(keep: &[BorrowedFd<'_>]) -> Result<(), Failure> {
-    sys::entry::wipe_environment();
+pub fn detach(process: &Detached, keep: &[BorrowedFd<'_>]) -> Result<(), Failure> {
+    process.wipe_environment();
     process::setsid().during(Step::Supervise)?;
-    sys::descriptors::close_all_except(keep).during(Step::Supervise)?;
+    process.close_all_except(keep).during(Step::Supervise)?;
     // A job's own limit is set from the hard one, and a large plan needs descriptors.
     let hard = process::getrlimit(Resource::Nofile).maximum;
     process::setrlimit(Resource::Nofile, process::Rlimit { current: hard, maximum: hard })
@@ -72,17 +37,16 @@ pub fn detach(keep: &[BorrowedFd<'_>]) -> Result<(), Failure> {
 
 struct Launcher {
     requests: Channel,
-    own_pidfd: OwnedFd,
     service: ServiceStatus,
 }
 
-fn serve() -> io::Result<()> {
+pub fn serve(process: &Detached) -> io::Result<()> {
     let stdin = rustix::stdio::stdin();
     let parent = rustix::net::sockopt::socket_peercred(stdin)?.pid;
     if process::getppid() != Some(parent) {
         return Err(Errno::PERM.into());
     }
-    detach(&[]).map_err(|failure| io::Error::from_raw_os_error(failure.errno))?;
+    detach(process, &[]).map_err(|failure| io::Error::from_raw_os_error(failure.errno))?;
     let requests = Channel::from(stdin.try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
     process::chdir("/")?;
@@ -99,8 +63,8 @@ fn serve() -> io::Result<()> {
         rustix::thread::CapabilitySet::from_bits_retain(capabilities),
     )?;
     let service_pidfd = pidfd(parent)?;
-    let launcher = Launcher { requests, own_pidfd: pidfd(process::getpid())?, service };
-    launcher.requests.send(&version(), &[])?;
+    let launcher = Launcher { requests, service };
+    launcher.requests.send(&protocol::version(), &[])?;
 
     loop {
         let spare = launcher.fork_spare()?;
@@ -118,6 +82,8 @@ fn serve() -> io::Result<()> {
                 return Ok(());
             }
             if hung_up {
+                // A stopped supervisor would never see that its caller has gone.
+                process::kill_current_process_group(process::Signal::CONT)?;
                 while process::wait(WaitOptions::empty()).is_ok() {}
                 return Ok(());
             }
@@ -134,41 +100,26 @@ impl Launcher {
     /// Returns a pipe that closes when the spare has taken a request.
     fn fork_spare(&self) -> io::Result<OwnedFd> {
         let (taken, while_idle) = pipe_with(PipeFlags::CLOEXEC)?;
-        let spare = || {
+        let launcher = process::getpid();
+        let spare = |process: &Detached| {
+            let ready = supervisor::die_with(launcher);
             let Ok(Some((request, fds))) = self.next_request() else { return 0 };
-            let keep: Vec<_> = fds.iter().chain([&self.own_pidfd]).map(AsFd::as_fd).collect();
             // This closes `while_idle` too.
-            let ready = sys::descriptors::close_all_except(&keep).during(Step::Supervise);
-            supervisor::serve(request, fds, self.own_pidfd.as_fd(), ready)
+            let closed = process.close_all_except(&Vec::from_iter(fds.iter().map(AsFd::as_fd)));
+            supervisor::serve(request, fds, closed.during(Step::Supervise).and(ready))
         };
         if let Err(errno) = retry_under_load(|| sys::process::fork(spare))
             && protocol::is_ready(&self.requests, PollFlags::IN)
             && let Some((request, fds)) = self.next_request()?
         {
             // With no process to be had, the launcher itself says so.
-            supervisor::serve(
-                request,
-                fds,
-                self.own_pidfd.as_fd(),
-                Err(errno).during(Step::Supervise),
-            );
+            supervisor::serve(request, fds, Err(errno).during(Step::Supervise));
         }
         drop(while_idle);
         Ok(taken)
     }
 
     fn next_request(&self) -> io::Result<Option<(Request, Vec<OwnedFd>)>> {
-        loop {
-            let [request, launcher_died] = protocol::readable(
-                [Some(self.requests.as_fd()), Some(self.own_pidfd.as_fd())],
-                Duration::MAX,
-            )?;
-            if !launcher_died.is_empty() {
-                return Ok(None);
-            }
-            if !request.is_empty() {
-                return Ok(self.requests.receive()?.filter(|_| self.service.is_unchanged()));
-            }
-        }
+        Ok(self.requests.receive()?.filter(|_| self.service.is_unchanged()))
     }
 }

@@ -16,9 +16,8 @@ use rustix::io::Errno;
 
 use super::{FAR_BYTES, costed, field, read, unless_gone};
 use crate::lock;
-use crate::planner::WORK;
-use crate::policy::{Limit, Limits};
-use crate::workspace::{Baseline, Next, Tally, tally};
+use crate::protocol::{Limit, Limits, Tally, WORK};
+use crate::tree::{Next, tally};
 
 /// How often the filesystem's own counters are read, which says whether a pass is urgent.
 const GLANCE: Duration = Duration::from_millis(25);
@@ -46,7 +45,8 @@ pub struct Shared {
 pub struct Storage {
     pub workspace: OwnedFd,
     pub limits: Limits,
-    pub before: Baseline,
+    pub provided: Tally,
+    pub filesystem: Tally,
     /// The devices of the job's own tmpfs mounts, which are counted as a whole.
     pub scratch_devices: Vec<u64>,
 }
@@ -65,7 +65,7 @@ impl Storage {
             || fs::fstatvfs(&self.workspace).map(|counters| Tally::of_filesystem(&counters));
         loop {
             let at_pass = filesystem()?;
-            let (used, cost) = costed(|| self.pass(shared, at_pass.minus(self.before.filesystem)));
+            let (used, cost) = costed(|| self.pass(shared, at_pass.minus(self.filesystem)));
             let used = used?;
             if let Some(limit) = used.exceeds(&self.limits) {
                 return Ok(limit);
@@ -87,10 +87,7 @@ impl Storage {
         let processes = lock(&shared.processes).clone();
         let open = self.open_files(&processes, shared)?;
         let stop_once_over = |so_far: &Tally| {
-            so_far
-                .minus(self.before.provided)
-                .exceeds(&self.limits)
-                .map_or(Next::Continue, |_| Next::Stop)
+            so_far.minus(self.provided).exceeds(&self.limits).map_or(Next::Continue, |_| Next::Stop)
         };
         let named = match tally(self.workspace.as_fd(), self.limits.file_size, |_, _, so_far| {
             Ok(stop_once_over(so_far))
@@ -98,7 +95,7 @@ impl Storage {
             Err(Errno::STALE) => None,
             counted => Some(counted?),
         };
-        let mut used = named.unwrap_or_default().plus(open.unlinked).minus(self.before.provided);
+        let mut used = named.unwrap_or_default().plus(open.unlinked).minus(self.provided);
         // Files can be held where their size does not show. If some are, and the disk is filling,
         // the job answers for all that it has written.
         if growth.bytes > self.limits.disk

@@ -98,12 +98,12 @@ impl Scanner {
 }
 
 fn children(pid: u32, thread: u32) -> io::Result<Vec<u32>> {
-    let list = read(format!("/proc/{pid}/task/{thread}/children"))?.unwrap_or_default();
+    let list = read(format!("{pid}/task/{thread}/children"))?.unwrap_or_default();
     Ok(list.split_whitespace().filter_map(|child| child.parse().ok()).collect())
 }
 
 fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
-    let Some(stat) = read(format!("/proc/{pid}/stat"))? else { return Ok(None) };
+    let Some(stat) = read(format!("{pid}/stat"))? else { return Ok(None) };
     // The name before the last `)` is the tool's to choose. Fields are numbered as in proc(5).
     let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
     let number =
@@ -116,7 +116,7 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
     };
     let mut threads = vec![pid];
     if number(20) > 1
-        && let Some(listing) = unless_gone(fs::read_dir(format!("/proc/{pid}/task")))?
+        && let Some(listing) = unless_gone(fs::read_dir(format!("{pid}/task")))?
     {
         threads =
             listing.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
@@ -125,7 +125,7 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
     let live = threads.iter().find(|thread| !main_has_exited || **thread != pid).unwrap_or(&pid);
     let process = Process {
         identity: (pid, number(22)),
-        folder: format!("/proc/{pid}/task/{live}").into(),
+        folder: format!("{pid}/task/{live}").into(),
         threads: number(20),
         is_running: fields.first() == Some(&"R"),
         own: spent(14, 10),

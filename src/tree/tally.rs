@@ -1,32 +1,12 @@
 //! How much a folder holds, as the budgets count it.
 
-use std::ffi::OsString;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
-use rustix::fs::{self, FileType, Mode, Statx};
+use rustix::fs::{self, FileType, Statx};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 
-use super::tree::{self, Entry, FOLDER, Next};
-use crate::planner::TMPFS_INODE_BYTES;
-use crate::policy::{Limit, Limits};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
-    pub bytes: u64,
-    pub entries: u64,
-    /// Files over the size limit. An input may be one.
-    pub oversized: u64,
-}
-
-/// Where the budgets stand when a command starts.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Baseline {
-    /// What the workspace holds that is not charged to the job.
-    pub provided: Tally,
-    /// What its whole filesystem holds. By the watchdog's first look, the tool has added to that.
-    pub filesystem: Tally,
-}
+use super::{self as tree, Entry, Next};
+use crate::protocol::{Limit, Limits, TMPFS_INODE_BYTES, Tally};
 
 impl Tally {
     /// A sparse file counts at its full length, and a hard link as a copy: that is what delivering
@@ -102,20 +82,4 @@ pub fn tally(
         })
     })?;
     Ok(tally)
-}
-
-/// What a job left in its own tmpfs mounts. `backstop` is the size at which files stop growing.
-pub fn tally_scratch(mounts: &[OsString], backstop: u64) -> Result<Tally, Errno> {
-    let mut total = Tally::default();
-    for path in mounts {
-        let mut used = Tally::of_filesystem(&fs::statvfs(path)?);
-        if used.bytes >= backstop {
-            let root = fs::open(path, FOLDER, Mode::empty())?;
-            used.oversized =
-                tally(root.as_fd(), backstop.saturating_sub(1), |_, _, _| Ok(Next::Continue))?
-                    .oversized;
-        }
-        total = total.plus(used);
-    }
-    Ok(total)
 }

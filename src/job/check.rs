@@ -5,10 +5,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::probe::{NAMESPACES, namespace, root_device};
+use super::{Budgets, Outcome, SandboxBuilder};
 use crate::error::{Error, ErrorKind, Result};
-use crate::launcher::{MARKER, PROBE_ROLE};
-use crate::{Budgets, Outcome, SandboxBuilder};
+use crate::host::probe::{NAMESPACES, namespace, root_device};
+use crate::supervisor::launcher::{MARKER, PROBE_ROLE};
 
 /// What [`SandboxBuilder::check`] found. It displays as a short table.
 #[derive(Debug, Clone, Serialize)]

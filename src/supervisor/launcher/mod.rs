@@ -1,17 +1,10 @@
 //! The launcher: a small process with one thread, from which every job is started.
 //!
-//! ```text
-//! service ── launcher ── supervisor ──┬── init ── tool
-//!                       (one per job) │  (in the namespaces)
-//! ```
-//!
 //! A fork of the service would be slow, and would put its heap and sockets next to the tool.
 
 mod credentials;
 mod executable;
-mod notifications;
 mod process;
-mod supervisor;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -25,11 +18,11 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitId};
 use rustix::process::{getpid, pidfd_open, pidfd_send_signal, set_child_subreaper};
 
 pub use credentials::Credentials;
-pub use executable::{MARKER, PROBE_ROLE};
-pub use process::take_over_if_marked;
+pub use executable::{LAUNCHER_ROLE, MARKER, PROBE_ROLE};
+pub use process::serve;
 
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::jail::namespaces::{reap, retry_under_load};
+use crate::jail::{reap, retry_under_load};
 use crate::protocol::{self, Channel, Request};
 use crate::{lock, sys};
 
@@ -43,14 +36,14 @@ pub enum Origin {
     OwnExecutable,
     /// `pdfx-exec`, at this path.
     Helper(PathBuf),
-    /// The running process, which must be small and hold nothing that a job must not be near.
+    /// The running process, which must be small, hold no secrets, and start jobs from its main thread.
     ThisProcess,
 }
 
 #[derive(Debug)]
 pub enum Launcher {
     Separate { channel: Channel, pidfd: OwnedFd },
-    ThisProcess { own_pidfd: OwnedFd, supervisors: Mutex<Vec<Pid>> },
+    ThisProcess { supervisors: Mutex<Vec<Pid>> },
 }
 
 impl Launcher {
@@ -58,8 +51,7 @@ impl Launcher {
         let kind = ErrorKind::Launcher;
         if let Origin::ThisProcess = origin {
             adopt_orphans().cannot(kind, "become a subreaper")?;
-            let own_pidfd = pidfd(getpid()).cannot(kind, "open a pidfd")?;
-            return Ok(Self::ThisProcess { own_pidfd, supervisors: Mutex::default() });
+            return Ok(Self::ThisProcess { supervisors: Mutex::default() });
         }
         let (channel, launchers_end) = Channel::pair().cannot(kind, "connect to the launcher")?;
         let mut command = executable::command(origin, launchers_end)?;
@@ -69,14 +61,14 @@ impl Launcher {
         let pidfd =
             pidfd(Pid::from_child(&child)).cannot_at(kind, "watch the launcher", &program)?;
         let greeting = greet(&channel, credentials);
-        if greeting.as_ref().is_ok_and(|version| *version == process::version()) {
+        if greeting.as_ref().is_ok_and(|version| *version == protocol::version()) {
             return Ok(Self::Separate { channel, pidfd });
         }
         let _ = pidfd_send_signal(&pidfd, Signal::KILL);
         reap(WaitId::PidFd(pidfd.as_fd()));
         let problem = match greeting {
             Ok(version) => {
-                format!("is version {version:?}, and this library is {:?}", process::version())
+                format!("is version {version:?}, and this library is {:?}", protocol::version())
             }
             Err(error) => format!("did not answer as one ({error})"),
         };
@@ -91,27 +83,26 @@ impl Launcher {
         }
     }
 
-    /// Has a new supervisor take `request`.
-    pub fn submit(&self, request: Request, fds: Vec<OwnedFd>) -> io::Result<()> {
+    /// Has a new supervisor take `request`, and returns the channel to it.
+    pub fn submit(&self, request: Request, fds: &[BorrowedFd<'_>]) -> io::Result<Channel> {
+        let (ours, theirs) = Channel::pair()?;
+        let fds = [&[theirs.as_fd()], fds].concat();
         match self {
-            Self::Separate { channel, .. } => {
-                channel.send(&request, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())
-            }
-            Self::ThisProcess { own_pidfd, supervisors } => {
-                let mut work = Some((request, fds));
+            Self::Separate { channel, .. } => channel.send(&request, &fds)?,
+            Self::ThisProcess { supervisors } => {
+                let (mut request, launcher) = (Some(request), getpid());
                 let supervisor = retry_under_load(|| {
-                    sys::process::fork(|| {
-                        let Some((request, fds)) = work.take() else { return 1 };
-                        let keep: Vec<BorrowedFd<'_>> =
-                            fds.iter().chain([own_pidfd]).map(AsFd::as_fd).collect();
-                        let ready = process::detach(&keep);
-                        supervisor::serve(request, fds, own_pidfd.as_fd(), ready)
+                    sys::process::fork(|process| {
+                        let Some(request) = request.take() else { return 1 };
+                        let ready = process::detach(process, &fds);
+                        let fds = fds.iter().map(|fd| process.take_over(*fd)).collect();
+                        super::serve(request, fds, ready.and_then(|()| super::die_with(launcher)))
                     })
                 })?;
                 lock(supervisors).push(supervisor);
-                Ok(())
             }
         }
+        Ok(ours)
     }
 }
 
@@ -142,7 +133,7 @@ impl Drop for Launcher {
                 channel.hang_up();
                 reap(WaitId::PidFd(pidfd.as_fd()));
             }
-            Self::ThisProcess { supervisors, .. } => {
+            Self::ThisProcess { supervisors } => {
                 for &supervisor in lock(supervisors).iter() {
                     // Its init is in its process group. Other children may be the caller's own.
                     reap(WaitId::Pid(supervisor));

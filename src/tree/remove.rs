@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode, StatxAttributes};
 use rustix::io::Errno;
 
-use super::tree::{self, Entry, FOLDER, Next, OPEN_DEPTH};
+use super::{self as tree, Entry, FOLDER, Next, OPEN_DEPTH};
 
 /// Removes the folder `name` and all in it. It follows no link and enters no mount.
 pub fn remove_tree(parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {

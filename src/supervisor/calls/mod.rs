@@ -11,13 +11,22 @@ use libc::{
     SECCOMP_RET_USER_NOTIF,
 };
 use rustix::io::Errno;
-use syscalls::Sysno;
+use syscalls::Sysno::{self, *};
 
-use crate::planner::Filter;
-use crate::planner::filter::ARCHITECTURE;
-use crate::planner::syscalls::TAKES_PATH;
-use crate::protocol::Trace;
+use crate::protocol::filter::NATIVE as ARCHITECTURE;
+use crate::protocol::{Filter, Trace};
 use crate::sys::seccomp::{Listener, Notification};
+
+/// The calls that `explain` watches, each with the index of its path argument.
+#[rustfmt::skip]
+pub const TAKES_PATH: &[&[(Sysno, usize)]] = &[
+    &[(openat, 1), (statx, 1), (faccessat, 1), (faccessat2, 1), (readlinkat, 1), (execveat, 1),
+      (execve, 0), (chdir, 0), (statfs, 0)],
+    #[cfg(target_arch = "x86_64")]
+    &[(newfstatat, 1), (open, 0), (stat, 0), (lstat, 0), (access, 0), (readlink, 0)],
+    #[cfg(target_arch = "aarch64")]
+    &[(fstatat, 1)],
+];
 
 /// The tool chooses what is traced, so the trace is bounded.
 const MAX_TRACED_PATHS: usize = 20_000;
@@ -79,7 +88,7 @@ fn record(trace: &mut Trace, call: &Notification, errno: Option<i32>) {
 
 /// The tool can change this text after it is read, which only makes its own report wrong.
 fn path_argument(call: &Notification, index: usize) -> Option<PathBuf> {
-    let process = PathBuf::from(format!("/proc/{}", call.thread));
+    let process = PathBuf::from(call.thread.to_string());
     let mut bytes = [0; libc::PATH_MAX as usize];
     let length =
         File::open(process.join("mem")).ok()?.read_at(&mut bytes, call.arguments[index]).ok()?;

@@ -7,21 +7,20 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs;
 use rustix::io::Errno;
-use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces, sched_getaffinity};
+use rustix::thread::sched_getaffinity;
 
 use super::cpu::CpuMeter;
 use super::memory::MemoryMeter;
 use super::processes::Scanner;
 use super::storage::{Shared, Storage};
 use super::{FAR_BYTES, costed, field, read};
-use crate::jail::namespaces::Child;
+use crate::jail::Jail;
 use crate::lock;
-use crate::planner::Plan;
-use crate::policy::{Limit, Limits};
-use crate::protocol::{Channel, During, Failure, Measurement, Step};
-use crate::workspace::{Baseline, Tally};
+use crate::protocol::{
+    Begin, Channel, During, Failure, Launch, Limit, Limits, Report, Root, Step, Tally,
+};
 
 /// A job that ends sooner is never scanned. The checks at its end still apply.
 pub const FIRST_LOOK: Duration = Duration::from_millis(15);
@@ -54,32 +53,20 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    /// The job must be confined by now, and the calling process must still have one thread.
     pub fn start(
-        init: &Child,
-        plan: &Plan,
-        limits: Limits,
+        init: &Jail,
+        launch: &Launch,
+        command: &Begin,
+        scratch: &[OwnedFd],
         workspace: BorrowedFd<'_>,
-        in_memory: bool,
-        before: Baseline,
+        filesystem: Tally,
     ) -> io::Result<Self> {
-        let folder = init.proc_folder();
+        let (folder, plan) = (PathBuf::from(init.pid_in_proc.to_string()), &launch.plan);
+        let (limits, provided, in_memory) =
+            (command.limits, command.provided, matches!(launch.root, Root::NewInMemory));
         // Without this list every job would look empty.
-        fs::access(folder.join(format!("task/{}/children", init.pid_in_proc)), fs::Access::EXISTS)?;
-        if plan.ids.other_user().is_none() {
-            // Inside the job's user namespace, no mode that the tool gives a folder shuts us out.
-            // Where that is refused, such a folder ends the job.
-            let _ = move_into_thread_name_spaces(init.pidfd.as_fd(), ThreadNameSpaceType::USER);
-        }
-        let open = |path| {
-            fs::open(
-                [folder.join("root").as_os_str(), path].join("".as_ref()),
-                OFlags::PATH | OFlags::CLOEXEC,
-                Mode::empty(),
-            )
-        };
-        let scratch: Vec<_> =
-            plan.scratch.iter().map(|path| open(path.as_os_str())).collect::<Result<_, _>>()?;
+        fs::stat(folder.join(format!("task/{}/children", init.pid_in_proc)))?;
+        let scratch: Vec<_> = scratch.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>()?;
         let scratch_devices = scratch
             .iter()
             .map(|mount| Ok(fs::fstat(mount)?.st_dev))
@@ -87,8 +74,13 @@ impl Watchdog {
 
         let shared = Arc::new(Shared::default());
         let (storage_verdict, reporter) = Channel::pair()?;
-        let storage =
-            Storage { workspace: workspace.try_clone_to_owned()?, limits, before, scratch_devices };
+        let storage = Storage {
+            workspace: workspace.try_clone_to_owned()?,
+            limits,
+            provided,
+            filesystem,
+            scratch_devices,
+        };
         let storages_share = shared.clone();
         thread::Builder::new().spawn(move || {
             reporter.send(&storage.watch(&storages_share).during(Step::Measure), &[])
@@ -106,7 +98,7 @@ impl Watchdog {
             memory: MemoryMeter::new(),
             scratch,
             memory_workspace: in_memory
-                .then_some((workspace.try_clone_to_owned()?, before.provided.as_memory())),
+                .then_some((workspace.try_clone_to_owned()?, provided.as_memory())),
             socket_counters: (!plan.shared.network).then(|| folder.join("net/sockstat")),
             shared,
             storage_verdict,
@@ -180,7 +172,7 @@ impl Watchdog {
         Ok(sockets * SOCKET_BYTES + self.shared.pipe_buffers.load(Ordering::Relaxed))
     }
 
-    pub fn report(&self, measurement: &mut Measurement) {
+    pub fn report(&self, measurement: &mut Report) {
         measurement.cpu = measurement.cpu.max(self.cpu.total);
         measurement.peak_memory = self.memory.peak;
         measurement.mapped_files = self.memory.mapped_files;

@@ -2,10 +2,12 @@
 
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, Statx, StatxFlags};
 use rustix::io::Errno;
+
+use crate::sys::descriptors::chmod_opened;
 
 pub const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 /// Folders down to this depth stay open. From deeper ones the way back is `..`, which is checked.
@@ -42,11 +44,6 @@ impl Entry<'_> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         chmod_opened(fs::openat(self.folder, self.name, flags, Mode::empty())?.as_fd(), mode)
     }
-}
-
-/// `fchmod` for an `O_PATH` descriptor.
-pub fn chmod_opened(place: BorrowedFd<'_>, mode: u32) -> Result<(), Errno> {
-    fs::chmod(format!("/proc/thread-self/fd/{}", place.as_raw_fd()), Mode::from_raw_mode(mode))
 }
 
 pub fn file_type(stat: &Statx) -> FileType {

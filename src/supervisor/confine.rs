@@ -1,0 +1,62 @@
+//! The supervisor reads what a hostile tool controls, so it first gives up what it no longer needs.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces, set_no_new_privs};
+use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition};
+use seccompiler::{SeccompFilter, SeccompRule};
+use syscalls::Sysno::{self, *};
+
+use crate::jail::Jail;
+use crate::sys;
+
+/// It can start no program, reach no socket but those it has, and signal no process but init.
+#[rustfmt::skip]
+const ALLOWED: &[&[Sysno]] = &[
+    // Memory, threads and time.
+    &[brk, mmap, munmap, mremap, mprotect, madvise, futex, rseq, set_robust_list, rt_sigprocmask, rt_sigaction,
+      rt_sigreturn, sigaltstack, gettid, getpid, getrandom, sched_getaffinity, sched_yield, clock_gettime,
+      clock_nanosleep, restart_syscall, ppoll, exit, exit_group, timer_delete],
+    // Reading `/proc` and the job's folders.
+    &[read, close, fcntl, getdents64, statx, fstat, fstatfs, readlinkat, lseek, pread64],
+    #[cfg(target_arch = "x86_64")]
+    &[newfstatat, poll, readlink],
+    #[cfg(target_arch = "aarch64")]
+    &[fstatat],
+    // The caller, the job and its cgroup.
+    &[sendmsg, recvmsg, recvfrom, socketpair, ioctl, pidfd_send_signal, waitid, setpriority],
+];
+
+/// Leaves the host's user namespace, and with it any capability over the host. In the job's, no mode
+/// that the tool gives a folder shuts the supervisor out.
+pub fn enter_user_namespace(jail: &Jail) -> io::Result<()> {
+    Ok(move_into_thread_name_spaces(jail.pidfd.as_fd(), ThreadNameSpaceType::USER)?)
+}
+
+/// Applies to the threads that start afterwards too.
+pub fn restrict_calls() -> io::Result<()> {
+    set_no_new_privs(true)?;
+    Ok(sys::seccomp::install(&filter().map_err(io::Error::other)?)?)
+}
+
+fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
+    // The call, and the argument whose bits under this mask must have this value.
+    let conditional = [
+        (openat, 2, libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC, 0),
+        (unlinkat, 2, libc::AT_REMOVEDIR, libc::AT_REMOVEDIR),
+        (clone, 0, libc::CLONE_THREAD, libc::CLONE_THREAD),
+    ];
+    let mut rules =
+        Vec::from_iter(ALLOWED.concat().iter().map(|call| (call.id().into(), Vec::new())));
+    for (call, argument, mask, value) in conditional {
+        let masked = SeccompCmpOp::MaskedEq(mask as u64);
+        let condition =
+            SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, value as u64)?;
+        rules.push((call.id().into(), vec![SeccompRule::new(vec![condition])?]));
+    }
+    let (refusal, target) =
+        (SeccompAction::Errno(libc::ENOSYS as u32), std::env::consts::ARCH.try_into()?);
+    SeccompFilter::new(rules.into_iter().collect(), refusal, SeccompAction::Allow, target)?
+        .try_into()
+}

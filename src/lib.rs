@@ -74,7 +74,7 @@ pub use self::{
     explain::{Explanation, Finding},
     job::{Budgets, Child, Command, Job, Outcome, Protections, Sandbox, SandboxBuilder},
     job::{Check, HostReport},
-    job::{Stdio, Stopper, Usage},
+    job::{Denial, Stdio, Stopper, Usage},
     policy::{BudgetMode, LandlockMode, Limit, Limits, Policy, ProcMode, User, View},
     protocol::Step,
     workspace::{Delivered, Delivery, OutputFile, Replace, Wanted},

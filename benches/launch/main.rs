@@ -84,8 +84,9 @@ fn main() {
     let pdfx_exec = std::env::var_os("PDFX_EXEC").unwrap_or(env!("CARGO_BIN_EXE_pdfx-exec").into());
     fs::copy(pdfx_exec, here.join("pdfx-exec")).unwrap();
     fs::copy(std::env::current_exe().unwrap(), here.join("bench")).unwrap();
-    for file in ["fixtures/invoice.pdf", "fixtures/photo.jpg", "support/probe.c"]
-        .map(|name| source.join("tests").join(name))
+    for file in
+        ["fixtures/invoice.pdf", "fixtures/photo.jpg", "support/probe.c", "support/hoards.h"]
+            .map(|name| source.join("tests").join(name))
     {
         fs::copy(&file, here.join(file.file_name().unwrap())).unwrap();
     }

@@ -5,7 +5,6 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketType};
 
 use crate::sys;
 
@@ -25,16 +24,11 @@ pub fn probe() -> i32 {
     let errno = |result: std::io::Result<()>| result.err().and_then(|error| error.raw_os_error());
     let no_capabilities =
         rustix::thread::capabilities(None).is_ok_and(|sets| sets.permitted.is_empty());
-    let netlink = rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, None);
     let findings = [
         ("read_only", errno(fs::create_dir("/probe")) == Some(libc::EROFS)),
         ("workspace", fs::write("/work/probe", "").is_ok()),
         ("privileges", no_capabilities && rustix::thread::no_new_privs() == Ok(true)),
-        (
-            "seccomp",
-            netlink.is_err()
-                && sys::process::errno_with_bad_arguments(libc::SYS_unshare) == Some(Errno::PERM),
-        ),
+        ("seccomp", sys::process::errno_with_bad_arguments(libc::SYS_unshare) == Some(Errno::PERM)),
         // Its mode and its mount allow this, so only Landlock can refuse.
         (
             "landlock",

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::time::Duration;
 
 use nix::sched::CloneFlags;
 use rustix::fs::{Mode, OFlags, openat};
@@ -12,12 +11,12 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitId, WaitIdOptions};
 use rustix::process::{pidfd_send_signal, set_dumpable_behavior, waitid};
 
-use crate::protocol::{Channel, During, Failure, IdMap, Mapping, Notice, Order, Step};
+use crate::protocol::{
+    Channel, During, Failure, IdMap, Mapping, Notice, Order, Step, retry_under_load,
+};
 use crate::sys::descriptors::write_at;
 use crate::sys::process::{self, Detached};
 
-/// The pauses before each further try. Dead namespaces count against the limits for a moment.
-const RETRY_PAUSES_MS: [u64; 7] = [2, 5, 10, 20, 50, 100, 200];
 const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// Dropping it kills and reaps the process.
@@ -141,17 +140,6 @@ impl Drop for Jail {
 /// Waits until a child is dead. It may have been reaped for us, if `SIGCHLD` is ignored.
 pub fn reap(child: WaitId<'_>) {
     let _ = retry_on_intr(|| waitid(child.clone(), WaitIdOptions::EXITED));
-}
-
-/// Tries again, briefly, while the host is out of namespaces or processes.
-pub fn retry_under_load<T>(mut attempt: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
-    for pause in RETRY_PAUSES_MS {
-        match attempt() {
-            Err(Errno::NOSPC | Errno::AGAIN) => std::thread::sleep(Duration::from_millis(pause)),
-            settled => return settled,
-        }
-    }
-    attempt()
 }
 
 fn read_at(proc: BorrowedFd<'_>, path: &str) -> io::Result<String> {

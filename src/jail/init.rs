@@ -12,7 +12,8 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
-use super::{Ports, mounts, privileges, retry_under_load, tool};
+use super::{Ports, mounts, privileges, tool};
+use crate::protocol::retry_under_load;
 use crate::protocol::{self, Channel, During, Ending, Failure, Finish, Notice, Order, Plan};
 use crate::protocol::{Session, SharedNamespaces, Step};
 use crate::sys::{self, descriptors::write_at, process::Detached};
@@ -26,20 +27,24 @@ pub fn main(
 ) -> Result<(), Failure> {
     if let Some(stdio) = &ports.stdio {
         // The supervisor's own descriptors lead to the host.
-        let given = stdio.iter().chain(&ports.workspace).map(AsFd::as_fd);
+        let given = stdio
+            .iter()
+            .chain(&ports.sources.workspace)
+            .chain(&ports.sources.data)
+            .map(AsFd::as_fd);
         process
             .close_all_except(&Vec::from_iter(given.chain([link.as_fd(), proc])))
             .during(Step::Init)?;
     }
     process.wipe_environment();
     prepare(plan, proc, link)?;
-    let has_proc = match ports.is_prebuilt {
-        true => mounts::complete_root(&plan.mounts, ports.workspace, link)?,
-        false => mounts::enter_new_root(&plan.mounts, ports.workspace, link)?,
+    let built = match ports.is_prebuilt {
+        true => mounts::complete_root(&plan.mounts, ports.sources, link)?,
+        false => mounts::enter_new_root(&plan.mounts, ports.sources, link)?,
     };
     let children = watch_children().during(Step::Init)?;
     privileges::drop_for_init()?;
-    let tool = tool::spawn(plan, ports.stdio, has_proc, link)?;
+    let tool = tool::spawn(plan, ports.stdio, built, link)?;
     // A pipe that the tool closes must not stay open here.
     process.close_all_except(&[link.as_fd(), children.as_fd()]).during(Step::Init)?;
     let ending = wait_for(tool.pid, &children, link).during(Step::Init)?;

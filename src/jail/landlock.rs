@@ -48,6 +48,12 @@ fn rights(grant: Grant, abi: ABI) -> BitFlags<AccessFs> {
             Grant::Read => AccessFs::ReadFile | AccessFs::ReadDir,
             Grant::Execute => AccessFs::Execute.into(),
             Grant::WriteDevice => AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev,
-            Grant::Modify => !(AccessFs::Execute | AccessFs::MakeChar | AccessFs::MakeBlock),
+            // The job's own sockets need no right, and one of the host's may be shown below `/tmp`.
+            Grant::Modify => {
+                !(AccessFs::Execute
+                    | AccessFs::MakeChar
+                    | AccessFs::MakeBlock
+                    | AccessFs::ResolveUnix)
+            }
         }
 }

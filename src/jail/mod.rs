@@ -17,7 +17,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use nix::sched::CloneFlags;
 
-pub use handle::{Jail, open_proc, reap, retry_under_load};
+pub use handle::{Jail, open_proc, reap};
 pub use privileges::become_user;
 
 use crate::protocol::{Failure, Plan};
@@ -27,10 +27,18 @@ use crate::protocol::{Failure, Plan};
 pub struct Ports {
     /// The tool's only descriptors. With `None`, it inherits all that exec leaves open.
     pub stdio: Option<[OwnedFd; 3]>,
-    /// A detached mount for `/work`. Without one, it is the current directory.
-    pub workspace: Option<OwnedFd>,
+    pub sources: Sources,
     /// Whether the caller's root is a prebuilt one, which the plan's mounts complete.
     pub is_prebuilt: bool,
+}
+
+/// What mounts can be made from, besides the host's paths.
+#[derive(Default)]
+pub struct Sources {
+    /// A detached mount for `/work`. Without one, it is the current directory.
+    pub workspace: Option<OwnedFd>,
+    /// The contents of files to copy. Other jobs share it, so it is only read, and then closed.
+    pub data: Option<OwnedFd>,
 }
 
 impl Jail {

@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, CWD, FileType, Mode, OFlags};
@@ -14,6 +15,7 @@ use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, OpenTreeFlags,
 };
 
+use super::Sources;
 use super::new_root::{LastLink, NewRoot, PLACE};
 use crate::protocol::{Access, Channel, During, Failure, Mount, MountKind, Notice, Order, Step};
 use crate::sys::mount::{Depth, set_attributes};
@@ -27,43 +29,49 @@ pub const COPY: OpenTreeFlags =
 
 struct Builder<'a> {
     root: NewRoot,
-    workspace: Option<OwnedFd>,
+    sources: Sources,
     supervisor: &'a Channel,
-    has_proc: bool,
+    built: Built,
 }
 
-/// Returns whether a procfs was mounted.
+#[derive(Default)]
+pub struct Built {
+    pub has_proc: bool,
+    /// For the supervisor to fill.
+    pub filled: Option<OwnedFd>,
+}
+
 pub fn enter_new_root(
     mounts: &[Mount],
-    workspace: Option<OwnedFd>,
+    sources: Sources,
     supervisor: &Channel,
-) -> Result<bool, Failure> {
+) -> Result<Built, Failure> {
     let root = tmpfs(0o755, None, None, PLAIN)
         .and_then(|(_, root)| NewRoot::attach(root))
         .during(Step::Root)?;
-    let built = Builder::build(root, mounts, workspace, supervisor)?;
-    built.root.pivot().during(Step::PivotRoot).map(|()| built.has_proc)
+    let Builder { root, built, .. } = Builder::build(root, mounts, sources, supervisor)?;
+    root.pivot().during(Step::PivotRoot).map(|()| built)
 }
 
 /// As [`enter_new_root`], in this namespace's copy of a prebuilt root.
 pub fn complete_root(
     mounts: &[Mount],
-    workspace: Option<OwnedFd>,
+    sources: Sources,
     supervisor: &Channel,
-) -> Result<bool, Failure> {
+) -> Result<Built, Failure> {
     let root = NewRoot::current().during(Step::Root)?;
-    Builder::build(root, mounts, workspace, supervisor).map(|built| built.has_proc)
+    Builder::build(root, mounts, sources, supervisor).map(|builder| builder.built)
 }
 
 impl<'a> Builder<'a> {
     fn build(
         root: NewRoot,
         mounts: &[Mount],
-        workspace: Option<OwnedFd>,
+        sources: Sources,
         supervisor: &'a Channel,
     ) -> Result<Self, Failure> {
         rustix::process::umask(Mode::empty());
-        let mut builder = Self { root, workspace, supervisor, has_proc: false };
+        let mut builder = Self { root, sources, supervisor, built: Built::default() };
         mounts.iter().try_for_each(|mount| builder.apply(mount)).map(|()| builder)
     }
 
@@ -76,6 +84,9 @@ impl<'a> Builder<'a> {
             MountKind::File { mode, contents } => {
                 return self.make_file(mount, *mode, contents).during_at(Step::Create, path);
             }
+            MountKind::Copy { mode, range } => {
+                return self.copy_file(mount, *mode, range).during_at(Step::Create, path);
+            }
             MountKind::Symlink { target } => {
                 return self.make_link(mount, target).during_at(Step::Create, path);
             }
@@ -83,7 +94,7 @@ impl<'a> Builder<'a> {
                 return self.chmod(mount, *mode).during_at(Step::Chmod, path);
             }
             MountKind::Seal => return self.seal(mount).during_at(Step::Mount, path),
-            MountKind::Blank | MountKind::Protect => {
+            MountKind::Blank | MountKind::Filled { .. } | MountKind::Protect => {
                 return self.cover(mount).during_at(Step::Mount, path);
             }
             MountKind::Bind { source, access, optional } => match self.copy_from_host(source) {
@@ -99,14 +110,19 @@ impl<'a> Builder<'a> {
                 flags(*access),
             ),
             // The supervisor stood in the folder when it made this namespace, so no path is involved.
-            MountKind::Workspace => self
+            MountKind::Workspace { executable } => self
+                .sources
                 .workspace
                 .take()
                 .map_or_else(|| mount::open_tree(CWD, "", COPY | OpenTreeFlags::AT_EMPTY_PATH), Ok)
-                .and_then(|workspace| restrict(workspace, PLAIN | NOEXEC)),
+                .and_then(|workspace| restrict(workspace, writable(*executable))),
+            MountKind::Rebind { source } => {
+                self.open_existing(source, LastLink::Refuse).and_then(|(_, folder)| {
+                    mount::open_tree(folder, "", COPY | OpenTreeFlags::AT_EMPTY_PATH)
+                })
+            }
             MountKind::Tmpfs { mode, bytes, inodes, executable } => {
-                tmpfs(*mode, *bytes, *inodes, if *executable { PLAIN } else { PLAIN | NOEXEC })
-                    .map(|(_, mount)| mount)
+                tmpfs(*mode, *bytes, *inodes, writable(*executable)).map(|(_, mount)| mount)
             }
             MountKind::Proc { writable, optional } => {
                 let flags = if *writable { PLAIN | NOEXEC } else { PLAIN | NOEXEC | READ_ONLY };
@@ -115,7 +131,7 @@ impl<'a> Builder<'a> {
                     // The host's is partly masked, and is never bound instead.
                     Err(Errno::PERM | Errno::ACCESS) if *optional => return Ok(()),
                     made => {
-                        self.has_proc = true;
+                        self.built.has_proc = true;
                         Ok(made.during_at(Step::Proc, path)?.1)
                     }
                 }
@@ -178,10 +194,10 @@ impl<'a> Builder<'a> {
 
     fn open_existing(
         &mut self,
-        mount: &Mount,
+        path: &OsStr,
         last: LastLink,
     ) -> Result<(Option<std::ffi::OsString>, OwnedFd), Errno> {
-        let name = self.root.resolve(mount.path.as_ref(), None, last)?;
+        let name = self.root.resolve(path.as_ref(), None, last)?;
         let place = fs::openat(
             self.root.folder(),
             name.as_deref().unwrap_or(".".as_ref()),
@@ -204,7 +220,22 @@ impl<'a> Builder<'a> {
 
     fn make_file(&mut self, mount: &Mount, mode: u32, contents: &[u8]) -> io::Result<()> {
         let name = self.new_name(mount, LastLink::Refuse)?;
-        write_file(self.root.folder(), &name, mode, contents)
+        new_file(self.root.folder(), &name, mode)?.write_all(contents)
+    }
+
+    fn copy_file(&mut self, mount: &Mount, mode: u32, range: &Range<u64>) -> Result<(), Errno> {
+        let name = self.new_name(mount, LastLink::Refuse)?;
+        let (file, data) = (
+            new_file(self.root.folder(), &name, mode)?,
+            self.sources.data.as_ref().ok_or(Errno::BADF)?,
+        );
+        let Range { mut start, end } = *range;
+        while let rest @ 1.. = end.saturating_sub(start) {
+            if fs::sendfile(&file, data, Some(&mut start), rest as usize)? == 0 {
+                return Err(Errno::IO);
+            }
+        }
+        Ok(())
     }
 
     fn make_link(&mut self, mount: &Mount, target: &OsStr) -> Result<(), Errno> {
@@ -219,39 +250,48 @@ impl<'a> Builder<'a> {
     }
 
     fn chmod(&mut self, mount: &Mount, mode: u32) -> Result<(), Errno> {
-        let (_, place) = self.open_existing(mount, LastLink::Refuse)?;
+        let (_, place) = self.open_existing(&mount.path, LastLink::Refuse)?;
         crate::sys::descriptors::chmod_opened(place.as_fd(), mode)
     }
 
     fn seal(&mut self, mount: &Mount) -> Result<(), Errno> {
-        let (_, place) = self.open_existing(mount, LastLink::Refuse)?;
+        let (_, place) = self.open_existing(&mount.path, LastLink::Refuse)?;
         set_attributes(place.as_fd(), Depth::One, PLAIN | READ_ONLY, MountPropagationFlags::empty())
     }
 
-    /// Mounts `/dev/null`, or the path itself, read-only over a path that may not exist.
+    /// Mounts `/dev/null`, a new file or the path itself read-only over a path that may not exist.
     fn cover(&mut self, mount: &Mount) -> Result<(), Errno> {
-        let (name, place) = match self.open_existing(mount, LastLink::Follow) {
-            Err(Errno::NOENT) => return Ok(()),
+        let (name, place) = match self.open_existing(&mount.path, LastLink::Follow) {
             // What init cannot reach, the tool cannot either.
-            Err(Errno::ACCESS) => return Ok(()),
+            Err(Errno::NOENT | Errno::ACCESS) => return Ok(()),
             found => found?,
         };
-        let cover = match mount.kind {
-            MountKind::Blank => {
-                restrict(mount::open_tree(CWD, "/dev/null", COPY)?, flags(Access::Device))
+        let (cover, access) = match &mount.kind {
+            MountKind::Blank => (mount::open_tree(CWD, "/dev/null", COPY)?, Access::Device),
+            MountKind::Filled { source } => {
+                let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                self.built.filled =
+                    Some(fs::openat(self.root.top(), source, how, Mode::from_raw_mode(0o444))?);
+                (mount::open_tree(self.root.top(), source, COPY)?, Access::ReadOnly)
             }
             _ => {
                 let how = COPY | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE;
-                restrict(mount::open_tree(&place, "", how)?, flags(Access::ReadOnly))
+                (mount::open_tree(&place, "", how)?, Access::ReadOnly)
             }
         };
-        self.root.mount(cover?, name.as_deref())
+        self.root.mount(restrict(cover, flags(access))?, name.as_deref())?;
+        match &mount.kind {
+            MountKind::Filled { source } => {
+                fs::unlinkat(self.root.top(), source, fs::AtFlags::empty())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A mount of one new file, whose tmpfs is attached only long enough to be copied from.
     fn lone_file(&self, mode: u32, contents: &[u8]) -> io::Result<OwnedFd> {
         let (_, holder) = tmpfs(0o700, None, None, PLAIN)?;
-        write_file(holder.as_fd(), "data".as_ref(), mode, contents)?;
+        new_file(holder.as_fd(), "data".as_ref(), mode)?.write_all(contents)?;
         mount::move_mount(&holder, "", CWD, "/", mount::MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
         let file = mount::open_tree(&holder, "data", COPY)?;
         mount::unmount("/", mount::UnmountFlags::DETACH)?;
@@ -280,9 +320,13 @@ fn make_mount_point(parent: BorrowedFd<'_>, name: &OsStr, folder: bool) -> Resul
     }
 }
 
-fn write_file(folder: BorrowedFd<'_>, name: &OsStr, mode: u32, contents: &[u8]) -> io::Result<()> {
+fn new_file(folder: BorrowedFd<'_>, name: &OsStr, mode: u32) -> Result<File, Errno> {
     let how = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    File::from(fs::openat(folder, name, how, Mode::from_raw_mode(mode))?).write_all(contents)
+    fs::openat(folder, name, how, Mode::from_raw_mode(mode)).map(File::from)
+}
+
+fn writable(executable: bool) -> MountAttrFlags {
+    if executable { PLAIN } else { PLAIN | NOEXEC }
 }
 
 fn flags(access: Access) -> MountAttrFlags {

@@ -53,6 +53,10 @@ impl NewRoot {
         Ok(Self { root: openat(CWD, "/", PLACE, Mode::empty())?, trail: Vec::new() })
     }
 
+    pub fn top(&self) -> BorrowedFd<'_> {
+        self.root.as_fd()
+    }
+
     /// Mounts `mount` on a name that [`resolve`](Self::resolve) has just returned.
     pub fn mount(&mut self, mount: OwnedFd, name: Option<&OsStr>) -> Result<(), Errno> {
         match name {

@@ -7,7 +7,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::mount::{self, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
-use super::{Jail, init, mounts, privileges};
+use super::{Jail, Sources, init, mounts, privileges};
 use crate::protocol::{Answer, Channel, During, Failure, IdMap, Mount, MountKind, Notice, Order};
 use crate::protocol::{Step, UNLIMITED_TMPFS, WORK};
 
@@ -26,10 +26,14 @@ impl Jail {
             init::die_with_supervisor(link).during(Step::Init)?;
             let (user, view) = (own("user")?, own("mnt")?);
             unshare(CloneFlags::CLONE_NEWNS).during(Step::Namespaces)?;
-            mounts::enter_new_root(&[Mount::new(WORK, MountKind::Workspace)], None, link)?;
+            mounts::enter_new_root(
+                &[Mount::new(WORK, MountKind::Workspace { executable: true })],
+                Sources::default(),
+                link,
+            )?;
             let workspaces = own("mnt")?;
             setns(&view, CloneFlags::CLONE_NEWNS).during(Step::Namespaces)?;
-            mounts::enter_new_root(root, None, link)?;
+            mounts::enter_new_root(root, Sources::default(), link)?;
             link.send(&Notice::Prebuilt, &[&user, &workspaces, &view].map(AsFd::as_fd))
                 .during(Step::Root)
         })?;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
@@ -13,8 +13,10 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{landlock, privileges, retry_under_load};
+use super::mounts::Built;
+use super::{landlock, privileges};
 use crate::protocol::{Channel, During, Exec, Failure, Filter, Notice, Order, Plan, Session, Step};
+use crate::protocol::{Handler, retry_under_load};
 use crate::sys::{self, process::Detached};
 
 pub struct Tool {
@@ -27,20 +29,27 @@ pub struct Tool {
 pub fn spawn(
     plan: &Plan,
     stdio: Option<[OwnedFd; 3]>,
-    has_proc: bool,
+    built: Built,
     link: &Channel,
 ) -> Result<Tool, Failure> {
     let (mut failure, mut cpu_before_exec) = (None, Duration::ZERO);
     let mut become_tool = |process: &Detached| {
+        let filled = built.filled.as_ref().map(AsFd::as_fd);
         stdio
             .iter()
-            .try_for_each(|stdio| keep_only(stdio, process, link))
+            .try_for_each(|stdio| {
+                keep_only(stdio, process, &Vec::from_iter(filled.into_iter().chain([link.as_fd()])))
+            })
             .during(Step::Descriptors)?;
         let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let mut given =
             plan.scratch.iter().map(open).collect::<Result<Vec<_>, _>>().during(Step::Spawn)?;
-        given.extend(confine(plan)?);
-        let exec = wait_for_command(has_proc, &given, link).during(Step::Spawn)?;
+        given.extend(filled.map(|file| process.take_over(file)));
+        let listener = confine(plan, built.has_proc)?;
+        let notice =
+            Notice::Confined { has_proc: built.has_proc, has_listener: listener.is_some() };
+        given.extend(listener);
+        let exec = wait_for_command(&notice, &given, link).during(Step::Spawn)?;
         cpu_before_exec = clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default();
         execute(exec)
     };
@@ -57,16 +66,16 @@ pub fn spawn(
 fn keep_only(
     [stdin, stdout, stderr]: &[OwnedFd; 3],
     process: &Detached,
-    link: &Channel,
+    until_exec: &[BorrowedFd<'_>],
 ) -> Result<(), Errno> {
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
-    process.close_all_except(&[link.as_fd()])
+    process.close_all_except(until_exec)
 }
 
 /// Returns the filter's listener, if it has one.
-fn confine(plan: &Plan) -> Result<Option<OwnedFd>, Failure> {
+fn confine(plan: &Plan, has_proc: bool) -> Result<Option<OwnedFd>, Failure> {
     // Init has reset every signal's action.
     sigprocmask(SigmaskHow::SIG_SETMASK, Some(&SigSet::empty()), None).during(Step::Spawn)?;
     if plan.session == Session::Own {
@@ -77,27 +86,28 @@ fn confine(plan: &Plan) -> Result<Option<OwnedFd>, Failure> {
     plan.landlock.iter().try_for_each(landlock::restrict)?;
     privileges::apply_rlimits(&plan.rlimits)?;
     // Last, because the filter denies the calls used above.
-    install(&plan.filters)
+    install(&plan.filters, has_proc)
 }
 
 /// A warm sandbox waits here.
-fn wait_for_command(has_proc: bool, given: &[OwnedFd], link: &Channel) -> io::Result<Exec> {
-    link.send(&Notice::Confined { has_proc }, &Vec::from_iter(given.iter().map(AsFd::as_fd)))?;
+fn wait_for_command(notice: &Notice, given: &[OwnedFd], link: &Channel) -> io::Result<Exec> {
+    link.send(notice, &Vec::from_iter(given.iter().map(AsFd::as_fd)))?;
     match link.expect()? {
-        (Order::Exec(exec), _) => Ok(exec),
+        (Order::Exec(exec), stdin) => {
+            Ok(stdin.iter().try_for_each(rustix::stdio::dup2_stdin).map(|()| exec)?)
+        }
         _ => Err(Errno::CANCELED.into()),
     }
 }
 
-fn install(filters: &[Filter]) -> Result<Option<OwnedFd>, Failure> {
+fn install(filters: &[Filter], has_proc: bool) -> Result<Option<OwnedFd>, Failure> {
     let mut listener = None;
     for filter in filters {
-        let program = filter.to_program();
-        match filter.notifies.then(|| sys::seccomp::install_with_listener(&program)) {
-            // A container's own filter may hold the one listener that a process can have. The
-            // same filter without one is stricter: what it would report fails with `ENOSYS`.
+        let program = || filter.to_program(|handler| handler != Handler::Open || !has_proc);
+        match filter.notifies.then(|| sys::seccomp::install_with_listener(&program())) {
+            // A container's own filter may hold the one listener that a process can have.
             None | Some(Err(Errno::BUSY | Errno::INVAL)) => {
-                sys::seccomp::install(&program).during(Step::Seccomp)?
+                sys::seccomp::install(&filter.to_program(|_| false)).during(Step::Seccomp)?
             }
             Some(installed) => listener = Some(installed.during(Step::Seccomp)?),
         }
@@ -122,7 +132,7 @@ fn execute(mut exec: Exec) -> Result<Infallible, Failure> {
         exec.environment.extend(CString::new([b"PWD=", directory.as_bytes()].concat()));
     }
     privileges::apply_rlimits(&exec.rlimits)?;
-    install(&exec.filters)?;
+    install(&exec.filters, true)?;
     let mut worst = nix::Error::ENOENT;
     for path in &exec.candidates {
         let Err(errno) = nix::unistd::execve(path, &exec.arguments, &exec.environment);

@@ -35,15 +35,27 @@ pub struct SandboxBuilder {
 
 impl Default for SandboxBuilder {
     fn default() -> Self {
-        let temp_dir = Some(std::env::temp_dir()).filter(|folder| !folder.as_os_str().is_empty());
+        let temp_dir = std::env::var_os("TMPDIR").filter(|folder| !folder.is_empty());
         Self {
             policy: Policy::default(),
             origin: Origin::default(),
-            temp_dir: temp_dir.unwrap_or("/tmp".into()),
+            temp_dir: temp_dir.map_or_else(temp_dir_on_disk, PathBuf::from),
             warm: 0,
             max_jobs: 256,
         }
     }
+}
+
+/// A workspace on a tmpfs counts as the job's memory, so a disk is better.
+fn temp_dir_on_disk() -> PathBuf {
+    let is_tmpfs = |folder| {
+        rustix::fs::statfs(folder)
+            .is_ok_and(|mount| mount.f_type as u32 == libc::TMPFS_MAGIC as u32)
+    };
+    let is_usable = |folder| {
+        !is_tmpfs(folder) && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok()
+    };
+    if is_tmpfs("/tmp") && is_usable("/var/tmp") { "/var/tmp" } else { "/tmp" }.into()
 }
 
 macro_rules! setters {
@@ -141,7 +153,8 @@ impl SandboxBuilder {
         self
     }
 
-    /// Where private workspaces are made. Default: `TMPDIR`.
+    /// Where private workspaces are made. Default: `TMPDIR`, or else `/tmp`, or `/var/tmp` if only that
+    /// is on a disk.
     pub fn temp_dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.temp_dir = folder.as_ref().into();
         self

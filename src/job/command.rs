@@ -10,13 +10,14 @@ use super::connection::Connection;
 use super::job::State;
 use super::plans::Plans;
 use super::running::Running;
+use super::stdin_file::StdinFile;
 use super::stdio::{Kind, UserEnds};
 use super::verdict::Conditions;
 use super::{Budgets, Child, Outcome, Stdio};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::explain::Explanation;
 use crate::planner::{Blueprint, Program, rlimits};
-use crate::protocol::{self, Begin, Exec, Limits, WORK};
+use crate::protocol::{self, Begin, Exec, Limits, Plan, WORK};
 
 /// The most that Linux takes for all arguments and variables together, with its largest stack.
 const MAX_COMMAND_BYTES: usize = 6 << 20;
@@ -42,6 +43,17 @@ pub struct Command {
     timeout: Option<Duration>,
     /// The future on whose behalf it is started, which may be dropped meanwhile.
     pub(crate) future: Option<Weak<()>>,
+    /// Refuse a program that would add files to the view, as a server does for its clients.
+    pub(crate) stays_in_view: bool,
+    /// The user of the server's client. Nothing that was started for one user serves another.
+    pub(crate) client: Option<u32>,
+    /// Changes the plan. Such a command builds its own root.
+    pub(crate) layout: Option<Arc<dyn Layout>>,
+}
+
+/// Where a command sees the folders of its workspace, if not only under `/work`.
+pub trait Layout: std::fmt::Debug + Send + Sync {
+    fn apply(&self, plan: &mut Plan) -> Result<()>;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +73,9 @@ impl Command {
             stdio: [Kind::Null, Kind::Capture, Kind::Capture],
             timeout: None,
             future: None,
+            stays_in_view: false,
+            client: None,
+            layout: None,
         }
     }
 
@@ -126,7 +141,7 @@ impl Command {
     pub fn explain(&mut self) -> Result<Explanation> {
         let (running, plans, program) = self.launch(&self.stdio, Tracing::On)?;
         let mut outcome = running.wait()?;
-        let (trace, Blueprint { policy, base, files }) =
+        let (trace, Blueprint { policy, base, files, .. }) =
             (std::mem::take(&mut outcome.trace), &*plans.blueprint);
         Ok(Explanation::new(outcome, &trace, policy, &base.mounts, files, &program))
     }
@@ -141,7 +156,7 @@ impl Command {
                 "program: {candidates:?}\narguments: {arguments:?}\nvariables: {:?}\nbudgets ({}): {limits}\n{}",
                 Vec::from_iter(environment.iter().map(name)),
                 Budgets::of(&job.backend),
-                job.plans.blueprint.plan(&program)?,
+                job.plans.whole(&program, self.layout.as_deref())?,
             ))
         })
     }
@@ -168,21 +183,24 @@ impl Command {
         self.job.while_idle(|job| {
             let (plans, limits) = (job.plans.clone(), self.limits(job.workspace.limits)?);
             let (program, exec) = self.resolve(&plans.blueprint, &limits)?;
-            let suits = tracing == Tracing::Off && plans.blueprint.files.suits_any_sandbox(&program);
+            let suits = self.layout.is_none() && tracing == Tracing::Off && plans.blueprint.files.suits_any_sandbox(&program);
             let parked = job.warm.take().filter(|warm| suits && Instant::now() < warm.expiry && warm.connection.is_waiting());
             let warm = parked.is_some();
             let (connection, pipes) = match parked {
                 Some(warm) => (warm.connection, warm.pipes),
                 None => {
                     let traced = (tracing == Tracing::On).then(|| plans.blueprint.traced_filter());
-                    Connection::launch(job, &program, traced.transpose()?)?
+                    Connection::launch(job, &program, self.layout.as_deref(), traced.transpose()?)?
                 }
             };
             let span = tracing::info_span!(parent: &self.job.span, "command", program = ?program.path, warm);
             let budgets = Budgets::of(&job.backend);
             let conditions = Conditions { started, limits, warm, plans: plans.clone(), budgets, span };
-            let begin = Begin { exec, limits, deadline: conditions.deadline(), provided: job.workspace.begin()? };
-            let running = Running::new(self.job.clone(), connection, pipes, stdio, conditions)?;
+            let stdin = stdio[0].descriptor(rustix::stdio::stdin()).cannot(ErrorKind::Stream, "read stdin")?;
+            let file = stdin.and_then(|stdin| StdinFile::copy(stdin, &job.workspace));
+            let provided = job.workspace.begin(file.as_ref().map_or(0, |file| file.bytes))?;
+            let begin = Begin { exec, limits, deadline: conditions.deadline(), provided };
+            let running = Running::new(self.job.clone(), connection, pipes, stdio, file, conditions)?;
             Ok((running.begin(begin, &self.future)?, plans, program))
         })
     }
@@ -206,6 +224,12 @@ impl Command {
         let mut environment = blueprint.files.environment.clone();
         self.variables.iter().try_for_each(|(name, value)| environment.set(name, value))?;
         let program = blueprint.files.program(&self.program, &environment)?;
+        if self.stays_in_view && !program.extra.is_empty() {
+            return Err(Error::new(
+                ErrorKind::ProgramNotFound,
+                format!("the program {:?} is not in the view", self.program),
+            ));
+        }
 
         // A program finds its own files through a path here, or through the `PATH` that it is given.
         let is_on_path =

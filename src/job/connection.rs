@@ -9,6 +9,7 @@ use rustix::event::{PollFlags, epoll};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::pipe::{PipeFlags, pipe_with};
 
+use super::Layout;
 use super::pool::Resources;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
@@ -55,21 +56,23 @@ impl Connection {
     pub fn launch(
         job: &Resources,
         program: &Arc<Program>,
+        layout: Option<&dyn Layout>,
         traced: Option<Filter>,
     ) -> Result<(Self, Pipes)> {
         let Resources { workspace, plans, backend, .. } = job;
         let diagnose = |failure| host::diagnose(&failure);
         let prebuilt = workspace
             .name_in_store()
+            .filter(|_| layout.is_none())
             .and_then(|name| Some((name, plans.prebuilt(program, backend)?)));
         let (mut plan, root, namespaces) = match prebuilt {
             Some((name, (plan, namespaces))) => {
                 (plan, Root::Prebuilt(format!("{WORK}/{name}").into()), Some(namespaces))
             }
             None if workspace.holder().is_some() => {
-                (plans.blueprint.plan(program)?, Root::NewInMemory, None)
+                (plans.whole(program, layout)?, Root::NewInMemory, None)
             }
-            None => (plans.blueprint.plan(program)?, Root::New, None),
+            None => (plans.whole(program, layout)?, Root::New, None),
         };
         let mount = workspace
             .holder()
@@ -77,7 +80,13 @@ impl Connection {
             .transpose()
             .map_err(diagnose)?;
         let extra = Vec::from_iter(
-            namespaces.as_deref().into_iter().flatten().chain(&mount).map(AsFd::as_fd),
+            namespaces
+                .as_deref()
+                .into_iter()
+                .flatten()
+                .chain(&mount)
+                .map(AsFd::as_fd)
+                .chain(plans.blueprint.data.as_ref().map(AsFd::as_fd)),
         );
         let traced_filter =
             traced.and_then(|traced| std::mem::replace(&mut plan.filters, vec![traced]).pop());

@@ -6,6 +6,7 @@ mod check;
 mod child;
 mod command;
 mod connection;
+mod denial;
 mod files;
 mod inlet;
 #[allow(clippy::module_inception, reason = "the folder and its central type share a name")]
@@ -17,13 +18,15 @@ mod pool;
 mod queue;
 mod running;
 mod sandbox;
+mod stdin_file;
 mod stdio;
 mod verdict;
 
 pub use builder::SandboxBuilder;
 pub use check::{Check, HostReport};
 pub use child::Child;
-pub use command::Command;
+pub use command::{Command, Layout};
+pub use denial::Denial;
 pub use job::{Job, Stopper};
 pub use outcome::{Budgets, Outcome, Protections, Usage};
 pub use sandbox::Sandbox;

@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
+use super::Denial;
 use super::backend::Backend;
 use crate::error::{Context, Error, ErrorKind, Result, Status};
 use crate::policy::Limits;
@@ -28,9 +29,14 @@ pub struct Outcome {
     pub protections: Protections,
     /// Whether it ran in a sandbox from the warm pool.
     pub warm: bool,
+    /// What the sandbox refused the tool. At most 33 kinds are listed.
+    pub denied: Vec<Denial>,
+    /// The limits that were really in force.
+    pub limits: Limits,
     pub(super) stderr_tail: Vec<u8>,
-    pub(super) limits: Limits,
-    pub(super) proc_was_refused: bool,
+    /// Why it ended, and what about the sandbox may explain that.
+    pub(super) reason: String,
+    pub(super) hint: Option<String>,
     pub(super) trace: Trace,
 }
 
@@ -106,12 +112,8 @@ impl Outcome {
     }
 
     /// What about the sandbox may explain a failure.
-    pub fn hint(&self) -> Option<&'static str> {
-        let has_failed = matches!(self.status, Status::Exited(1..) | Status::Signaled(_));
-        (has_failed && self.proc_was_refused).then_some(
-            "the tool had no /proc, because this host masks part of its own; if it needs one, \
-             unmask it (Docker: --security-opt systempaths=unconfined; systemd: no ProtectKernelTunables)",
-        )
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
     }
 
     /// Turns anything but exit 0 into an error that carries the reason and the end of stderr.
@@ -132,14 +134,6 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.status {
-            Status::Exited(code) => write!(f, "the tool exited with status {code}"),
-            Status::Signaled(number) => match nix::sys::signal::Signal::try_from(number) {
-                Ok(signal) => write!(f, "the tool was ended by {signal}"),
-                Err(_) => write!(f, "the tool was ended by signal {number}"),
-            },
-            Status::Limit(limit) => f.write_str(&self.limits.describe(limit)),
-            Status::Cancelled => f.write_str("the job was cancelled"),
-        }
+        f.write_str(&self.reason)
     }
 }

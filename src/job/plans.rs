@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 
+use super::Layout;
 use super::backend::Backend;
+use crate::error::Result;
 use crate::lock;
 use crate::planner::{Blueprint, Program, split_off_root};
 use crate::protocol::{self, Channel, Plan, Request};
@@ -43,6 +45,11 @@ impl Plans {
 
     pub fn are_fresh(&self) -> bool {
         self.read_at.elapsed() < LIFE
+    }
+
+    pub fn whole(&self, program: &Program, layout: Option<&dyn Layout>) -> Result<Plan> {
+        let mut plan = self.blueprint.plan(program)?;
+        layout.iter().try_for_each(|layout| layout.apply(&mut plan)).map(|()| plan)
     }
 
     /// If the root is ready, the rest of the plan and the root's namespaces. This never waits.

@@ -101,7 +101,7 @@ impl Pool {
         let backend = self.backend()?;
         let mut resources =
             Resources::cold(backend.clone(), backend.plans()?, &self.options.policy)?;
-        let (mut connection, pipes) = Connection::launch(&resources, &Arc::default(), None)?;
+        let (mut connection, pipes) = Connection::launch(&resources, &Arc::default(), None, None)?;
         connection.wait_until_ready()?;
         resources.warm =
             Some(WarmSandbox { connection, pipes, expiry: Instant::now() + WARM_LIFE });

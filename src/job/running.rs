@@ -15,6 +15,7 @@ use super::connection::{Connection, Pipes};
 use super::inlet::Inlet;
 use super::job::{State, wait_until_dead};
 use super::outlet::{Outlet, Stream};
+use super::stdin_file::StdinFile;
 use super::stdio::{Kind, Pumped};
 use super::verdict::{Conditions, Evidence};
 use crate::error::{Context, ErrorKind, Result};
@@ -36,6 +37,7 @@ pub enum Progress {
 /// Dropping it kills the command, without waiting.
 pub struct Running {
     stdin: Option<Inlet>,
+    stdin_file: Option<StdinFile>,
     stdout: Outlet,
     stderr: Outlet,
     evidence: Evidence,
@@ -52,12 +54,18 @@ impl Running {
         connection: Connection,
         pipes: Pipes,
         stdio: &[Kind; 3],
+        stdin_file: Option<StdinFile>,
         conditions: Conditions,
     ) -> Result<Self> {
         let limits = &conditions.limits;
         let streams = || -> io::Result<_> {
             Ok((
-                Inlet::new(&stdio[0], pipes.stdin, pipes.stdin_backlog, &connection)?,
+                Inlet::new(
+                    if stdin_file.is_some() { &Kind::Null } else { &stdio[0] },
+                    pipes.stdin,
+                    pipes.stdin_backlog,
+                    &connection,
+                )?,
                 Outlet::new(
                     Stream::Stdout,
                     &stdio[1],
@@ -78,6 +86,7 @@ impl Running {
             streams().cannot(ErrorKind::Stream, "connect the tool's streams")?;
         Ok(Self {
             stdin,
+            stdin_file,
             stdout,
             stderr,
             evidence: Evidence::default(),
@@ -91,7 +100,8 @@ impl Running {
     pub(super) fn begin(mut self, command: Begin, future: &Option<Weak<()>>) -> Result<Self> {
         let channel = &self.connection.channel;
         self.job.set_running(channel, future, || {
-            let sent = channel.send(&Control::Begin(Box::new(command)), &[]).during(Step::Spawn);
+            let stdin = Vec::from_iter(self.stdin_file.iter().map(StdinFile::for_tool));
+            let sent = channel.send(&Control::Begin(Box::new(command)), &stdin).during(Step::Spawn);
             // A closed channel means that set-up has failed, and the reason is on its way.
             self.evidence.failure = sent.err().filter(|failure| !failure.is_hang_up());
         })?;
@@ -199,7 +209,17 @@ impl Running {
 
     /// Checks the workspace, which can take a while, and gives the outcome.
     pub fn conclude(self) -> Result<Outcome> {
-        let Self { stdin, stdout, stderr, mut evidence, ended, conditions, job, connection } = self;
+        let Self {
+            stdin,
+            stdin_file,
+            stdout,
+            stderr,
+            mut evidence,
+            ended,
+            conditions,
+            job,
+            connection,
+        } = self;
         if evidence.report.is_none() {
             wait_until_dead(&connection.channel)?;
             // The supervisor was killed, and the kernel is ending the job.
@@ -208,7 +228,11 @@ impl Running {
                 .iter()
                 .for_each(|init| _ = protocol::wait_for(init, PollFlags::IN, SILENCE));
         }
-        stdin.map(Inlet::settle).transpose().cannot(ErrorKind::Stream, "put back unread input")?;
+        stdin
+            .map(Inlet::settle)
+            .or(stdin_file.map(StdinFile::settle))
+            .transpose()
+            .cannot(ErrorKind::Stream, "put back unread input")?;
         evidence.stdout_was_stuck = !stdout.is_drained();
         evidence.ended = ended.unwrap_or_else(protocol::now);
         (evidence.stdout, evidence.stderr) = (stdout.into_drained(), stderr.into_drained());

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::outlet::Drained;
 use super::plans::Plans;
-use super::{Budgets, Outcome, Protections, Usage};
-use crate::error::{Error, Result, Status};
+use super::{Budgets, Denial, Outcome, Protections, Usage};
+use crate::error::{Error, ErrorKind, Result, Status};
 use crate::host;
 use crate::policy::ProcMode;
 use crate::protocol::{Ending, Failure, Finish, Intervention, Limit, Limits, Report, Tally};
@@ -54,18 +54,20 @@ impl Evidence {
         let (limits, blueprint) = (&conditions.limits, &conditions.plans.blueprint);
         let policy = &blueprint.policy;
         let report = self.report.unwrap_or(Report { at: self.ended, ..Report::default() });
-        let in_files =
-            report.scratch.as_memory() + if policy.in_memory { added.as_memory() } else { 0 };
+        let in_files = report.scratch.as_memory()
+            + if report.workspace_is_tmpfs { added.as_memory() } else { 0 };
         let (cpu, max_resident) =
             report.finish.map_or_else(Default::default, |finish| (finish.cpu, finish.max_resident));
         // A resident set includes mapped files, which may have grown by the whole workspace unseen.
         let resident =
             max_resident.saturating_sub(report.mapped_files.saturating_add(contents.bytes));
         let resident = if max_resident <= limits.memory { max_resident } else { resident };
-        let usage = Usage {
+        let (peak_memory, peak_in_files) =
+            report.peak_memory.max((in_files, in_files)).max((resident, 0));
+        let mut usage = Usage {
             wall: report.at.saturating_sub(conditions.started),
             cpu: report.cpu.max(cpu),
-            peak_memory: report.peak_memory.max(in_files).max(resident),
+            peak_memory,
         };
         let crossed = |finish| {
             added.exceeds(limits).or(crossed_at_end(finish, &report.scratch, limits, &usage))
@@ -83,10 +85,42 @@ impl Evidence {
             (_, _, None, None) => return Err(host::lost()),
             (_, _, None, Some(finish)) => match (crossed(finish), finish.ending) {
                 (Some(limit), _) => Status::Limit(limit),
+                // Many tools ignore a failed write, and exit 0 with half a file.
+                _ if report.disk_ran_full && !policy.in_memory => return Err(disk_full()),
                 _ if self.stdout_was_stuck => Status::Limit(Limit::Timeout),
                 (None, Ending::Exited(code)) => Status::Exited(code),
                 (None, Ending::Signaled(signal)) => Status::Signaled(signal),
             },
+        };
+        if status == Status::Limit(Limit::Memory) && !report.outer_memory_ran_out {
+            // A cgroup stops a job at its limit, between two samples.
+            usage.peak_memory = usage.peak_memory.max(limits.memory);
+        }
+        let denied = Vec::from_iter(
+            report.denied.iter().filter_map(|(denied, count)| Denial::new(*denied, *count, policy)),
+        );
+        let reason = match status {
+            Status::Exited(code) => format!("the tool exited with status {code}"),
+            Status::Signaled(number) => match nix::sys::signal::Signal::try_from(number) {
+                Ok(signal) => format!("the tool was ended by {signal}"),
+                Err(_) => format!("the tool was ended by signal {number}"),
+            },
+            Status::Limit(Limit::Memory) if report.outer_memory_ran_out => {
+                "the kernel killed a process of the job, because a cgroup around it or the host ran out of memory".into()
+            }
+            Status::Limit(limit) => limits.describe(limit),
+            Status::Cancelled => "the job was cancelled".into(),
+        };
+        let hint = match status {
+            Status::Limit(Limit::Memory) if peak_in_files > usage.peak_memory / 2 => Some(format!(
+                "{} MiB of that was in files: /tmp, /dev/shm and a workspace on a tmpfs count as memory",
+                peak_in_files >> 20
+            )),
+            Status::Limit(Limit::FileSize) if inherits_file_size(limits) => {
+                Some("this limit was lowered by the one that the caller inherited: raise `ulimit -Hf` too".into())
+            }
+            Status::Exited(1..) | Status::Signaled(_) => likely_causes(&denied, policy.proc == ProcMode::Auto && !report.has_proc),
+            _ => None,
         };
         Ok(Outcome {
             status,
@@ -104,7 +138,9 @@ impl Evidence {
             warm: conditions.warm,
             stderr_tail: self.stderr.tail,
             limits: *limits,
-            proc_was_refused: policy.proc == ProcMode::Auto && !report.has_proc,
+            denied,
+            reason,
+            hint,
             trace: report.trace,
         })
     }
@@ -125,4 +161,35 @@ fn crossed_at_end(
         (usage.wall > limits.timeout, Limit::Timeout),
     ];
     crossed.into_iter().find_map(|(crossed, limit)| crossed.then_some(limit))
+}
+
+fn disk_full() -> Error {
+    Error::new(
+        ErrorKind::Busy,
+        "the workspace's filesystem ran full, so the tool's output may be incomplete",
+    )
+    .with_hint("run the job again when there is room, or point TMPDIR at a larger disk")
+}
+
+fn inherits_file_size(limits: &Limits) -> bool {
+    rustix::process::getrlimit(rustix::process::Resource::Fsize).maximum
+        == limits.file_size.checked_add(1)
+}
+
+/// For a tool that failed: what it lacked, and the options that give it that.
+fn likely_causes(denied: &[Denial], lacked_proc: bool) -> Option<String> {
+    const MOST_NAMED: usize = 3;
+    let allowed_by = |denial: &Denial| {
+        Some(format!(
+            "the sandbox denied {} (allow it with {})",
+            denial.what,
+            denial.hint.as_ref()?
+        ))
+    };
+    let mut causes = Vec::from_iter(denied.iter().filter_map(allowed_by).take(MOST_NAMED));
+    if lacked_proc {
+        causes.push("the tool had no /proc, because this host masks part of its own; if it needs one, \
+            unmask it (Docker: --security-opt systempaths=unconfined; systemd: no ProtectKernelTunables)".into());
+    }
+    (!causes.is_empty()).then(|| causes.join("; "))
 }

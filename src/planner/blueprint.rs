@@ -15,12 +15,19 @@ use crate::protocol::{
     Filter, Grant, IdMap, Plan, Rules, SCRATCH, Session, SharedNamespaces, WORK,
 };
 
+/// For a job. The kernel also counts these for its user, across all jobs.
+const MOST_TIMERS_AND_SIGNALS: u64 = 512;
+/// For a process. Locked pages of a file count as no job's memory.
+const MOST_LOCKED_BYTES: u64 = 64 * 1024;
+
 #[derive(Debug)]
 pub struct Blueprint {
     pub policy: Policy,
     pub files: HostFiles,
     /// It lacks the host's files, which depend on the program.
     pub base: Plan,
+    /// The contents of the files that the plan copies.
+    pub data: Option<std::fs::File>,
 }
 
 impl Blueprint {
@@ -38,9 +45,11 @@ impl Blueprint {
         let ids = IdMap::choose(&policy)?;
         let abi = landlock_abi(&policy)?;
         let mut own_mounts = own_mounts::own(&policy, &ids);
-        if let Some(template) = &policy.home_template {
-            own_mounts.extend(home::read_template(template)?);
-        }
+        let home = policy.home_template.as_deref().map(home::read_template).transpose()?;
+        let data = home.map(|(mounts, data)| {
+            own_mounts.extend(mounts);
+            data
+        });
         let table = syscall_table(&policy, abi)?;
         let base = Plan {
             ids,
@@ -59,12 +68,12 @@ impl Blueprint {
             rlimits: vec![
                 (libc::RLIMIT_CORE as _, 1),
                 (libc::RLIMIT_NICE as _, 0),
+                (libc::RLIMIT_SIGPENDING as _, MOST_TIMERS_AND_SIGNALS),
+                (libc::RLIMIT_MEMLOCK as _, MOST_LOCKED_BYTES),
                 (libc::RLIMIT_RTPRIO as _, 0),
             ],
-            landlock: abi.map(|abi| Rules { abi, grants: grants(policy.view) }),
-            filters: Vec::from_iter(
-                table.map(|table| filter::compile(&table)).transpose().map_err(uncompilable)?,
-            ),
+            landlock: abi.map(|abi| Rules { abi, grants: grants(&policy) }),
+            filters: Vec::from_iter(table.map(|table| filter::compile(&table))),
             ..Plan::default()
         };
         let sockets_are_guarded = abi >= Some(ABI_WITH_SOCKET_FILES);
@@ -72,6 +81,7 @@ impl Blueprint {
             files: HostFiles::read(&policy, &workspaces, sockets_are_guarded)?,
             policy,
             base,
+            data,
         })
     }
 
@@ -99,12 +109,8 @@ impl Blueprint {
         let table = syscall_table(&self.policy, self.landlock_abi())?.ok_or_else(|| {
             Error::new(ErrorKind::InvalidPolicy, "explain needs seccomp to be on")
         })?;
-        filter::compile_traced(table).map_err(uncompilable)
+        Ok(filter::compile_traced(table))
     }
-}
-
-fn uncompilable(error: seccompiler::BackendError) -> Error {
-    Error::new(ErrorKind::SeccompUnavailable, format!("cannot compile the seccomp filter: {error}"))
 }
 
 fn landlock_abi(policy: &Policy) -> Result<Option<u8>> {
@@ -123,7 +129,7 @@ fn landlock_abi(policy: &Policy) -> Result<Option<u8>> {
     }
 }
 
-fn grants(view: View) -> Vec<(OsString, Grant)> {
+fn grants(policy: &Policy) -> Vec<(OsString, Grant)> {
     let mut grants = vec![("/", Grant::Read), (WORK, Grant::Modify)];
     grants.extend(SCRATCH.map(|path| (path, Grant::Modify)));
     // Not `/dev/zero`: a writable shared mapping of it is memory that the watchdog cannot size.
@@ -131,9 +137,13 @@ fn grants(view: View) -> Vec<(OsString, Grant)> {
         ["/dev/null", "/dev/full", "/dev/random", "/dev/urandom"]
             .map(|path| (path, Grant::WriteDevice)),
     );
-    if view == View::System {
-        // All that the tool can write is mounted `noexec`.
-        grants.push(("/", Grant::Execute));
+    match policy.view {
+        // The mounts decide whether what the tool writes can be executed.
+        View::System => grants.push(("/", Grant::Execute)),
+        View::Minimal if policy.allow_exec => {
+            grants.extend([WORK, SCRATCH[0]].map(|path| (path, Grant::Execute)))
+        }
+        View::Minimal => {}
     }
     grants.into_iter().map(|(path, grant)| (path.into(), grant)).collect()
 }
@@ -142,6 +152,7 @@ fn syscall_table(policy: &Policy, abi: Option<u8>) -> Result<Option<Vec<Rule>>> 
     let also_allowed: Vec<Sysno> =
         policy.allow_syscall.iter().map(|name| syscall(name)).collect::<Result<_>>()?;
     let sockets = match policy.network {
+        false if policy.loopback => Sockets::Loopback,
         false => Sockets::Local,
         true if abi >= Some(ABI_WITH_SCOPES) => Sockets::LocalAndInternet,
         true => Sockets::Internet,

@@ -4,9 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use seccompiler::sock_filter;
-
-use crate::protocol::filter::{AND, ARCHITECTURE, Instruction, JUMP, LOAD, NUMBER, RETURN, holds};
+use crate::protocol::filter::{Instruction, JUMP, RETURN};
 
 /// A place in a program under construction, counted from its end.
 pub type Label = usize;
@@ -70,71 +68,9 @@ impl Builder {
         })
     }
 
-    /// Copies a `seccompiler` program for one call, without what the search in front has settled:
-    /// its tests of the architecture and number, its plain jumps and its repeated loads.
-    pub fn inline(&mut self, program: &[sock_filter], architecture: u32, number: u32) -> Label {
-        let mut inliner =
-            Inliner { builder: self, program, architecture, number, done: BTreeMap::new() };
-        inliner.copy(0, Held::Unknown)
-    }
-
-    /// Puts `block` in the place of each `return placeholder` that is built from now on.
-    pub fn redirect(&mut self, placeholder: u32, block: Label) {
-        self.built.insert((RETURN, placeholder, 0, 0), block);
-    }
-
     pub fn into_instructions(mut self, entry: Label) -> Vec<Instruction> {
         self.within(0, entry);
         self.reversed.reverse();
         self.reversed
-    }
-}
-
-/// What the accumulator is known to hold.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Held {
-    Unknown,
-    Constant(u32),
-    LoadedFrom(u32),
-}
-
-struct Inliner<'a> {
-    builder: &'a mut Builder,
-    program: &'a [sock_filter],
-    architecture: u32,
-    number: u32,
-    done: BTreeMap<(usize, Held), Label>,
-}
-
-impl Inliner<'_> {
-    fn copy(&mut self, at: usize, held: Held) -> Label {
-        if let Some(label) = self.done.get(&(at, held)) {
-            return *label;
-        }
-        let Some(&sock_filter { code, jt, jf, k }) = self.program.get(at) else {
-            return self.builder.finish_with(libc::SECCOMP_RET_KILL_PROCESS);
-        };
-        let (next, if_true, if_false) =
-            (at + 1, at + 1 + usize::from(jt), at + 1 + usize::from(jf));
-        let label = match (code, k, held) {
-            (RETURN, ..) => self.builder.finish_with(k),
-            (JUMP, ..) => self.copy(next + k as usize, held),
-            (LOAD, NUMBER, _) => self.copy(next, Held::Constant(self.number)),
-            (LOAD, ARCHITECTURE, _) => self.copy(next, Held::Constant(self.architecture)),
-            (LOAD, ..) if held == Held::LoadedFrom(k) => self.copy(next, held),
-            (LOAD | AND, ..) => {
-                let rest =
-                    self.copy(next, if code == LOAD { Held::LoadedFrom(k) } else { Held::Unknown });
-                self.builder.then(code, k, rest)
-            }
-            (_, _, Held::Constant(value)) => self
-                .copy(if holds(code, value, k) == Some(true) { if_true } else { if_false }, held),
-            _ => {
-                let (if_false, if_true) = (self.copy(if_false, held), self.copy(if_true, held));
-                self.builder.branch(code, k, if_true, if_false)
-            }
-        };
-        self.done.insert((at, held), label);
-        label
     }
 }

@@ -23,11 +23,18 @@ impl fmt::Display for Plan {
             match &mount.kind {
                 MountKind::Directory { mode } => writeln!(f, "folder, mode {mode:o}"),
                 MountKind::File { contents, .. } => writeln!(f, "file of {} bytes", contents.len()),
+                MountKind::Copy { range, .. } => {
+                    writeln!(f, "file of {} bytes", range.end - range.start)
+                }
                 MountKind::Symlink { target } => writeln!(f, "link to {target:?}"),
                 MountKind::Bind { source, access, .. } => {
                     writeln!(f, "bind of {source:?}, {access:?}")
                 }
-                MountKind::Workspace => writeln!(f, "the workspace, writable, noexec"),
+                MountKind::Workspace { executable: false } => {
+                    writeln!(f, "the workspace, writable, noexec")
+                }
+                MountKind::Workspace { .. } => writeln!(f, "the workspace, writable"),
+                MountKind::Filled { .. } => writeln!(f, "gives the memory budget"),
                 MountKind::Tmpfs { bytes: Some(bytes), .. } => {
                     writeln!(f, "tmpfs of {bytes} bytes")
                 }

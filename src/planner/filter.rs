@@ -1,30 +1,21 @@
-//! Compiles the syscall table: a binary search over ranges of numbers, in front of the argument
-//! rules that `seccompiler` compiles.
+//! Compiles the syscall table: a binary search over ranges of numbers, in front of the tests
+//! of arguments.
 
-use libc::{SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
-use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp};
-use seccompiler::{SeccompCondition, SeccompFilter, SeccompRule, TargetArch};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO};
 use syscalls::Sysno;
 
 use super::bpf::{Builder, Label};
-use super::syscalls::{ALLOWED, Action, REFUSED, Rule, Sockets, Test, conditional};
+use super::syscalls::{ALLOWED, Action, REFUSED, Rule, Sockets, Test, conditional, deny};
 pub use crate::protocol::filter::NATIVE as ARCHITECTURE;
-use crate::protocol::filter::{self as bpf, Filter};
+use crate::protocol::filter::{self as bpf, Filter, Handler};
 use crate::supervisor::TAKES_PATH;
-
-const TARGET: TargetArch =
-    if cfg!(target_arch = "x86_64") { TargetArch::x86_64 } else { TargetArch::aarch64 };
-
-/// `seccompiler` has two actions for a filter. These stand in for wherever a case goes on to.
-const MATCHED: SeccompAction = SeccompAction::Trace(1);
-const UNMATCHED: SeccompAction = SeccompAction::Trace(0);
 
 impl Action {
     pub fn to_return_value(self) -> u32 {
         match self {
             Self::Allow => SECCOMP_RET_ALLOW,
             Self::Errno(errno) => SECCOMP_RET_ERRNO | errno.unsigned_abs(),
-            Self::Notify => SECCOMP_RET_USER_NOTIF,
+            Self::Notify(handler) => handler.to_return_value(),
         }
     }
 }
@@ -32,31 +23,41 @@ impl Action {
 /// The rule for each number, from 0 to the last that this crate knows.
 pub fn table(sockets: Sockets, also_allowed: &[Sysno]) -> Vec<Rule> {
     let always = |action| Rule { cases: Vec::new(), otherwise: action };
-    let unlisted = |number: i32| Sysno::new(number as usize).map_or(libc::ENOSYS, |_| libc::EPERM);
+    let unlisted = |number: i32| {
+        Sysno::new(number as usize).map_or(Action::Errno(libc::ENOSYS), |_| deny(libc::EPERM))
+    };
     let mut table: Vec<_> =
-        (0..=Sysno::last().id()).map(|n| always(Action::Errno(unlisted(n)))).collect();
-    let refused = REFUSED
-        .iter()
-        .flat_map(|(errno, calls)| calls.iter().map(|call| (*call, always(Action::Errno(*errno)))));
-    let allowed = ALLOWED
-        .iter()
-        .copied()
-        .flatten()
-        .chain(also_allowed)
-        .map(|call| (*call, always(Action::Allow)));
-    for (call, rule) in refused.chain(conditional(sockets)).chain(allowed) {
+        (0..=Sysno::last().id()).map(|number| always(unlisted(number))).collect();
+    let allowed = ALLOWED.iter().map(|(_, calls)| (Action::Allow, *calls));
+    let plain = |(action, calls): (Action, &[Sysno])| {
+        Vec::from_iter(calls.iter().map(|call| (*call, always(action))))
+    };
+    let listed = allowed
+        .chain(REFUSED.iter().copied())
+        .flat_map(plain)
+        .chain(conditional(sockets, is_pinned()));
+    for (call, rule) in listed.chain(plain((Action::Allow, also_allowed))) {
         table[call.id() as usize] = rule;
     }
     table
 }
 
-pub fn compile(table: &[Rule]) -> Result<Filter, BackendError> {
+/// Whether this process may use fewer cores than the host has.
+fn is_pinned() -> bool {
+    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let usable = rustix::thread::sched_getaffinity(None).map_or(0, |cores| cores.count());
+    online.trim().rsplit('-').next().and_then(|last| last.parse().ok()) != usable.checked_sub(1)
+}
+
+pub fn compile(table: &[Rule]) -> Filter {
     let mut builder = Builder::default();
     let mut ranges: Vec<(u32, Label)> = Vec::new();
     // Higher numbers are unknown calls, and all of x32.
     let beyond = Rule { cases: Vec::new(), otherwise: Action::Errno(libc::ENOSYS) };
     for (number, rule) in (0..).zip(table.iter().chain([&beyond])) {
-        let label = compile_rule(&mut builder, number, rule)?;
+        let cases = Vec::from_iter(rule.cases.iter().map(|(tests, action)| (&tests[..], *action)));
+        let otherwise = builder.finish_with(rule.otherwise.to_return_value());
+        let label = first_match(&mut builder, &cases, otherwise, None);
         if ranges.last().is_none_or(|(_, previous)| *previous != label) {
             ranges.push((number, label));
         }
@@ -66,7 +67,7 @@ pub fn compile(table: &[Rule]) -> Result<Filter, BackendError> {
     let foreign = builder.finish_with(libc::SECCOMP_RET_KILL_PROCESS);
     let test = builder.branch(bpf::IF_EQUAL, ARCHITECTURE, native, foreign);
     let entry = builder.then(bpf::LOAD, bpf::ARCHITECTURE, test);
-    Ok(Filter { instructions: builder.into_instructions(entry), notifies: true })
+    Filter { instructions: builder.into_instructions(entry), notifies: true }
 }
 
 fn search(builder: &mut Builder, ranges: &[(u32, Label)]) -> Label {
@@ -86,54 +87,60 @@ fn search(builder: &mut Builder, ranges: &[(u32, Label)]) -> Label {
     }
 }
 
-fn compile_rule(builder: &mut Builder, number: u32, rule: &Rule) -> Result<Label, BackendError> {
-    let mut rest = builder.finish_with(rule.otherwise.to_return_value());
-    for cases in rule.cases.chunk_by(|one, other| one.1 == other.1).rev() {
-        let alternatives = cases
-            .iter()
-            .map(|(tests, _)| {
-                SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)
-            })
-            .collect::<Result<_, _>>()?;
-        let rules = [(number.into(), alternatives)].into();
-        let program: BpfProgram =
-            SeccompFilter::new(rules, UNMATCHED, MATCHED, TARGET)?.try_into()?;
-        let action = builder.finish_with(cases[0].1.to_return_value());
-        builder.redirect(MATCHED.into(), action);
-        builder.redirect(UNMATCHED.into(), rest);
-        rest = builder.inline(&program, ARCHITECTURE, number);
-    }
-    Ok(rest)
+/// Goes to the action of the first case whose tests all hold. `loaded` is the offset of the word
+/// that the accumulator holds, if that is known.
+fn first_match(
+    builder: &mut Builder,
+    cases: &[(&[Test], Action)],
+    otherwise: Label,
+    loaded: Option<u32>,
+) -> Label {
+    let test = match cases.first() {
+        None => return otherwise,
+        Some(([], action)) => return builder.finish_with(action.to_return_value()),
+        Some(([test, ..], _)) => *test,
+    };
+    // Cases that start with the same test share it.
+    let tails = Vec::from_iter(
+        cases.iter().map_while(|(tests, action)| Some((tests.strip_prefix(&[test])?, *action))),
+    );
+    let rest = &cases[tails.len()..];
+    let (Test::Is(index, _)
+    | Test::AtMost(index, _)
+    | Test::Masked(index, ..)
+    | Test::NotNull(index)) = test;
+    let word = bpf::ARGUMENTS + 8 * u32::from(index);
+    let kept = Some(word)
+        .filter(|_| matches!(test, Test::Is(..) | Test::AtMost(..) | Test::Masked(_, _, 0)));
+    let after_tails =
+        if tails[0].0.is_empty() { otherwise } else { first_match(builder, rest, otherwise, None) };
+    let fails = first_match(builder, rest, otherwise, kept);
+    let holds = first_match(builder, &tails, after_tails, kept);
+    let branch = match test {
+        Test::Is(_, value) => builder.branch(bpf::IF_EQUAL, value, holds, fails),
+        Test::AtMost(_, value) => builder.branch(bpf::IF_ABOVE, value, fails, holds),
+        Test::Masked(_, mask, 0) => builder.branch(bpf::IF_ANY_BIT, mask, fails, holds),
+        Test::Masked(_, mask, value) => {
+            let equal = builder.branch(bpf::IF_EQUAL, value, holds, fails);
+            builder.then(bpf::AND, mask, equal)
+        }
+        Test::NotNull(_) => {
+            let high = builder.branch(bpf::IF_EQUAL, 0, fails, holds);
+            let high = builder.then(bpf::LOAD, word + 4, high);
+            builder.branch(bpf::IF_EQUAL, 0, high, holds)
+        }
+    };
+    if loaded == Some(word) { branch } else { builder.then(bpf::LOAD, word, branch) }
 }
 
-fn condition(test: &Test) -> Result<SeccompCondition, BackendError> {
-    use SeccompCmpArgLen::{Dword, Qword};
-    match *test {
-        Test::Is(index, value) => {
-            SeccompCondition::new(index, Dword, SeccompCmpOp::Eq, value.into())
-        }
-        Test::Masked(index, mask, value) => {
-            SeccompCondition::new(index, Dword, SeccompCmpOp::MaskedEq(mask.into()), value.into())
-        }
-        Test::NotNull(index) => SeccompCondition::new(index, Qword, SeccompCmpOp::Ne, 0),
-    }
-}
-
-/// For `explain`: a filter that hands the supervisor every call that `table` refuses or that
-/// names a path. The supervisor then answers as the real filter would.
-pub fn compile_traced(mut table: Vec<Rule>) -> Result<Filter, BackendError> {
+/// For `explain`: a filter that also hands the supervisor every call that names a path. The supervisor
+/// then answers as the real filter would.
+pub fn compile_traced(mut table: Vec<Rule>) -> Filter {
     for (call, _) in TAKES_PATH.iter().copied().flatten() {
-        table[call.id() as usize] = Rule { cases: Vec::new(), otherwise: Action::Notify };
+        table[call.id() as usize] =
+            Rule { cases: Vec::new(), otherwise: Action::Notify(Handler::Allow) };
     }
-    let mut filter = compile(&table)?;
-    for instruction in &mut filter.instructions {
-        if instruction.code == bpf::RETURN
-            && instruction.k & SECCOMP_RET_ACTION_FULL == SECCOMP_RET_ERRNO
-        {
-            instruction.k = SECCOMP_RET_USER_NOTIF;
-        }
-    }
-    Ok(filter)
+    compile(&table)
 }
 
 #[cfg(test)]
@@ -146,6 +153,7 @@ mod tests {
             Test::Masked(index, mask, value) => {
                 arguments[usize::from(index)] as u32 & mask == value
             }
+            Test::AtMost(index, value) => arguments[usize::from(index)] as u32 <= value,
             Test::NotNull(index) => arguments[usize::from(index)] != 0,
         };
         let Some(rule) = table.get(number as usize) else { return Action::Errno(libc::ENOSYS) };
@@ -159,8 +167,10 @@ mod tests {
     fn arguments_for(rule: Option<&Rule>, random: &mut fastrand::Rng) -> [u64; 6] {
         let mut arguments = [(); 6].map(|()| [0, 1 << 32, random.u64(..)][random.usize(..3)]);
         for test in rule.iter().flat_map(|rule| &rule.cases).flat_map(|case| &case.0) {
-            if let (Test::Is(index, value) | Test::Masked(index, _, value), true) =
-                (*test, random.bool())
+            if let (
+                Test::Is(index, value) | Test::AtMost(index, value) | Test::Masked(index, _, value),
+                true,
+            ) = (*test, random.bool())
             {
                 arguments[usize::from(index)] = u64::from(value) | u64::from(random.u32(..2)) << 32;
             }
@@ -173,10 +183,12 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         // Every other call makes the most ranges, and so jumps that need a trampoline.
         let alternating: Vec<_> = Sysno::iter().step_by(2).collect();
-        for sockets in [Sockets::Local, Sockets::LocalAndInternet, Sockets::Internet] {
+        for sockets in
+            [Sockets::Local, Sockets::Loopback, Sockets::LocalAndInternet, Sockets::Internet]
+        {
             for extra in [&[][..], &[Sysno::memfd_create, Sysno::ioctl], &alternating] {
                 let table = table(sockets, extra);
-                let filter = compile(&table).unwrap();
+                let filter = compile(&table);
                 for number in (0..1024).chain(0x4000_0000..0x4000_0400).chain([u32::MAX]) {
                     let rule = table.get(number as usize);
                     for _ in 0..1 + 100 * rule.map_or(0, |rule| rule.cases.len()) {
@@ -196,16 +208,38 @@ mod tests {
 
     #[test]
     fn no_call_is_listed_twice() {
-        let mut listed: Vec<_> = ALLOWED.concat();
+        let mut listed = Vec::from_iter(ALLOWED.iter().flat_map(|group| group.1));
         listed.extend(REFUSED.iter().flat_map(|group| group.1));
-        listed.extend(conditional(Sockets::Local).iter().map(|rule| rule.0));
         listed.sort();
         assert_eq!(listed.windows(2).find(|pair| pair[0] == pair[1]), None);
     }
 
     #[test]
+    fn every_call_that_can_succeed_says_how_it_is_held() {
+        let refuses = |action: &Action| {
+            matches!(action, Action::Errno(1..) | Action::Notify(Handler::Deny(_)))
+        };
+        let unheld = |table: Vec<Rule>| {
+            let can_succeed = |rule: &Rule| {
+                !rule.cases.iter().map(|case| &case.1).chain([&rule.otherwise]).all(refuses)
+            };
+            let is_held = |call: &Sysno| ALLOWED.iter().any(|(_, calls)| calls.contains(call));
+            Vec::from_iter(
+                Sysno::iter()
+                    .filter(|call| can_succeed(&table[call.id() as usize]) && !is_held(call)),
+            )
+        };
+        for sockets in
+            [Sockets::Local, Sockets::Loopback, Sockets::LocalAndInternet, Sockets::Internet]
+        {
+            assert_eq!(unheld(table(sockets, &[])), []);
+        }
+        assert_eq!(unheld(table(Sockets::Local, &[Sysno::splice])), [Sysno::splice]);
+    }
+
+    #[test]
     fn default_filter_is_short() {
-        let length = compile(&table(Sockets::Local, &[])).unwrap().instructions.len();
-        assert!(length < 220, "{length} instructions");
+        let length = compile(&table(Sockets::Local, &[])).instructions.len();
+        assert!(length < 320, "{length} instructions");
     }
 }

@@ -54,11 +54,6 @@ impl HostFiles {
         workspaces: &[PathBuf],
         sockets_are_guarded: bool,
     ) -> Result<Self> {
-        // Landlock's rule for the job's own `/tmp` also covers what is mounted below it.
-        let is_below_tmp = |path: &PathBuf| {
-            path.canonicalize().is_ok_and(|it| super::SCRATCH.iter().any(|own| it.starts_with(own)))
-        };
-        let sockets_are_guarded = sockets_are_guarded && !policy.ro.iter().any(is_below_tmp);
         let mut environment = Environment::from_entries(&policy.env)?;
         let mut view = FileView::default();
         workspaces.iter().for_each(|folder| view.distrust(folder.clone()));

@@ -12,7 +12,8 @@ const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random",
 /// Files of a fresh `/proc` that still speak of the host or of other jobs.
 #[rustfmt::skip]
 const BLANK_IN_PROC: &[&str] = &[
-    "/proc/cmdline", "/proc/bootconfig", "/proc/keys", "/proc/key-users",
+    "/proc/cmdline", "/proc/bootconfig", "/proc/keys", "/proc/key-users", "/proc/interrupts",
+    "/proc/sys/kernel/random/boot_id",
 ];
 
 /// Files of `/proc` that only the host's uid 0 can read.
@@ -25,7 +26,7 @@ const ROOT_ONLY_IN_PROC: &[&str] = &[
 /// The parts of the root that are made for the job.
 pub fn own(policy: &Policy, ids: &IdMap) -> Vec<Mount> {
     let uid = ids.uid.inside;
-    let mut mounts = vec![Mount::new(WORK, MountKind::Workspace)];
+    let mut mounts = vec![Mount::new(WORK, MountKind::Workspace { executable: policy.allow_exec })];
     mounts.extend(DEVICES.iter().map(|path| {
         Mount::new(
             path,
@@ -38,12 +39,20 @@ pub fn own(policy: &Policy, ids: &IdMap) -> Vec<Mount> {
     }
     let bytes = policy.memory.checked_add(TMPFS_SLACK);
     let inodes = bytes.map(|bytes| bytes / TMPFS_INODE_BYTES);
-    let scratch = MountKind::Tmpfs { mode: 0o1777, bytes, inodes, executable: false };
-    mounts.extend(SCRATCH.map(|path| Mount::new(path, scratch.clone())));
+    let scratch = |executable| MountKind::Tmpfs { mode: 0o1777, bytes, inodes, executable };
+    mounts.extend([
+        Mount::new(SCRATCH[0], scratch(policy.allow_exec)),
+        Mount::new(SCRATCH[1], scratch(false)),
+    ]);
     mounts.push(Mount::new(HOME, MountKind::Directory { mode: 0o700 }));
     if policy.proc != ProcMode::Off {
         let optional = policy.proc == ProcMode::Auto;
         mounts.push(Mount::new("/proc", MountKind::Proc { writable: false, optional }));
+        // Tools size their heaps and caches by it, so it gives the budget.
+        mounts.push(Mount::new(
+            "/proc/meminfo",
+            MountKind::Filled { source: "dev/shm/meminfo".into() },
+        ));
         // uid 0 of a one-id namespace may be the host's in disguise.
         let root_only = if uid == 0 { ROOT_ONLY_IN_PROC } else { &[] };
         mounts.extend(

@@ -1,7 +1,7 @@
 //! The limits in words.
 
 use super::units::{Count, Size, Time, Unit};
-use crate::protocol::{Limit, Limits};
+use crate::protocol::{Limit, Limits, MOST_IN_TRANSIT, MOST_WATCHES};
 
 macro_rules! entries {
     ($(#[$doc:meta] $name:ident $key:literal: $value:ty as $unit:ident = $default:expr,)*) => {
@@ -28,6 +28,11 @@ impl Limits {
             Limit::Disk => ("disk", "disk"),
             Limit::Files => ("file count", "files"),
             Limit::Stdout => ("stdout", "max-stdout"),
+            Limit::Descriptors => {
+                return format!(
+                    "the job held over {MOST_WATCHES} epoll watches, or kept descriptors in transit in a socket (at most {MOST_IN_TRANSIT}, briefly)"
+                );
+            }
         };
         let (_, value) =
             self.entries().into_iter().find(|(name, _)| name == key).unwrap_or_default();

@@ -74,7 +74,14 @@ impl Channel {
             return Err(Errno::MSGSIZE.into());
         }
         let data = [IoSlice::new(bytes)];
-        retry_on_intr(|| net::sendmsg(&self.socket, &data, &mut control, SendFlags::NOSIGNAL))?;
+        let mut send = || {
+            retry_on_intr(|| net::sendmsg(&self.socket, &data, &mut control, SendFlags::NOSIGNAL))
+        };
+        // Another job of this user may have too many descriptors in transit, until it is stopped.
+        match send() {
+            Err(Errno::TOOMANYREFS) => super::retry_under_load(send),
+            sent => sent,
+        }?;
         Ok(())
     }
 

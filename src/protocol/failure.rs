@@ -71,7 +71,7 @@ pub struct Failure {
 impl Failure {
     /// Whether the process at the other end of a channel had gone.
     pub fn is_hang_up(&self) -> bool {
-        matches!(self.errno, libc::EPIPE | libc::ECONNRESET)
+        matches!(self.errno, libc::EPIPE | libc::ECONNRESET | libc::ESRCH)
     }
 }
 

@@ -3,6 +3,10 @@
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET,
 };
+use libc::{
+    SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ALLOW, SECCOMP_RET_DATA, SECCOMP_RET_ERRNO,
+    SECCOMP_RET_USER_NOTIF,
+};
 use seccompiler::sock_filter;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +14,8 @@ pub const LOAD: u16 = (BPF_LD | BPF_ABS) as u16;
 pub const RETURN: u16 = BPF_RET as u16;
 pub const IF_EQUAL: u16 = (BPF_JMP | BPF_JEQ) as u16;
 pub const IF_AT_LEAST: u16 = (BPF_JMP | BPF_JGE) as u16;
-const IF_ABOVE: u16 = (BPF_JMP | BPF_JGT) as u16;
+pub const IF_ABOVE: u16 = (BPF_JMP | BPF_JGT) as u16;
+pub const IF_ANY_BIT: u16 = (BPF_JMP | libc::BPF_JSET) as u16;
 pub const AND: u16 = (BPF_ALU | BPF_AND) as u16;
 pub const JUMP: u16 = (BPF_JMP | BPF_JA) as u16;
 
@@ -20,7 +25,7 @@ pub const NATIVE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0
 /// Offsets in `struct seccomp_data`.
 pub const NUMBER: u32 = 0;
 pub const ARCHITECTURE: u32 = 4;
-const ARGUMENTS: u32 = 16;
+pub const ARGUMENTS: u32 = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instruction {
@@ -37,19 +42,98 @@ pub struct Filter {
     pub notifies: bool,
 }
 
-pub fn holds(code: u16, value: u32, k: u32) -> Option<bool> {
+fn holds(code: u16, value: u32, k: u32) -> Option<bool> {
     match code {
         IF_EQUAL => Some(value == k),
         IF_AT_LEAST => Some(value >= k),
         IF_ABOVE => Some(value > k),
+        IF_ANY_BIT => Some(value & k != 0),
         _ => None,
     }
 }
 
+/// What the supervisor does with a call that the filter hands it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Handler {
+    /// Refuses it with this errno, and reports that.
+    Deny(i32),
+    /// Allows a few.
+    Ration,
+    Session,
+    Allocate,
+    Sysinfo,
+    /// Notes that the tool may mean to run a file of its own.
+    MakeExecutable,
+    /// Notes that a `SIGXFSZ` may be the tool's own, and not the kernel's.
+    FileSizeSignal,
+    /// Opens `/dev/stdout` and its kind. A job with a `/proc` needs no help with that.
+    Open,
+    /// Allows it. Only `explain` asks to see such calls.
+    Allow,
+}
+
+impl Handler {
+    const OTHERS: [Self; 8] = [
+        Self::Allow,
+        Self::Ration,
+        Self::Session,
+        Self::Allocate,
+        Self::Sysinfo,
+        Self::MakeExecutable,
+        Self::FileSizeSignal,
+        Self::Open,
+    ];
+    const FIRST_OTHER: u32 = 0x1000;
+
+    /// The kernel ignores the data bits of a notification, so they name the handler.
+    pub fn to_return_value(self) -> u32 {
+        let other = Self::OTHERS.iter().position(|other| *other == self).unwrap_or(0) as u32;
+        SECCOMP_RET_USER_NOTIF
+            | if let Self::Deny(errno) = self {
+                errno.unsigned_abs()
+            } else {
+                Self::FIRST_OTHER + other
+            }
+    }
+
+    pub fn from_return_value(value: u32) -> Option<Self> {
+        let data = (value & SECCOMP_RET_ACTION_FULL == SECCOMP_RET_USER_NOTIF)
+            .then_some(value & SECCOMP_RET_DATA)?;
+        match data.checked_sub(Self::FIRST_OTHER) {
+            Some(index) => Self::OTHERS.get(index as usize).copied(),
+            None => Some(Self::Deny(data.cast_signed())),
+        }
+    }
+
+    /// What the filter does by itself where nobody can listen. It never allows what needs counting.
+    pub fn without_supervisor(self) -> u32 {
+        match self {
+            Self::Deny(errno) => SECCOMP_RET_ERRNO | errno.unsigned_abs(),
+            Self::Ration => Self::Deny(libc::ENOSYS).without_supervisor(),
+            Self::Session => Self::Deny(libc::EPERM).without_supervisor(),
+            Self::Allocate => Self::Deny(libc::EOPNOTSUPP).without_supervisor(),
+            Self::Sysinfo
+            | Self::FileSizeSignal
+            | Self::MakeExecutable
+            | Self::Open
+            | Self::Allow => SECCOMP_RET_ALLOW,
+        }
+    }
+}
+
 impl Filter {
-    pub fn to_program(&self) -> Vec<sock_filter> {
-        let convert =
-            |i: &Instruction| sock_filter { code: i.code, jt: i.if_true, jf: i.if_false, k: i.k };
+    /// The program for the kernel. Calls go to the supervisor only for handlers that are `needed`.
+    pub fn to_program(&self, needed: impl Fn(Handler) -> bool) -> Vec<sock_filter> {
+        let convert = |&Instruction { code, if_true, if_false, k }: &Instruction| {
+            let unneeded = Handler::from_return_value(k)
+                .filter(|handler| self.notifies && code == RETURN && !needed(*handler));
+            sock_filter {
+                code,
+                jt: if_true,
+                jf: if_false,
+                k: unneeded.map_or(k, Handler::without_supervisor),
+            }
+        };
         self.instructions.iter().map(convert).collect()
     }
 

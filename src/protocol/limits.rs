@@ -12,11 +12,17 @@ pub const TMPFS_INODE_BYTES: u64 = 1024;
 /// Bytes and inodes. A tmpfs that starts without a limit cannot be given one later.
 pub const UNLIMITED_TMPFS: (u64, u64) = (1 << 60, 1 << 40);
 
+/// The fixed bounds of [`Limit::Descriptors`].
+pub const MOST_IN_TRANSIT: u64 = 512;
+pub const MOST_WATCHES: u64 = 1_000_000;
+
 /// How much a folder holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub bytes: u64,
     pub entries: u64,
+    /// The parts of sparse files that take no space.
+    pub holes: u64,
     /// Files over the size limit. An input may be one.
     pub oversized: u64,
 }
@@ -43,6 +49,8 @@ pub enum Limit {
     Files,
     /// Bytes written to stdout.
     Stdout,
+    /// Descriptors in transit in sockets, or epoll watches. The kernel counts these for each user.
+    Descriptors,
 }
 
 /// The one list of limits: each row is its field, its name as text, type, unit and default. Policies, builder
@@ -85,6 +93,11 @@ macro_rules! limits {
             $(#[$doc] pub $name: $value,)*
             /// CPU time of a command's processes together.
             pub cpu_time: Duration,
+        }
+
+        impl Limits {
+            #[cfg(test)]
+            pub const UNLIMITED: Self = Self { $($name: <$value>::MAX,)* cpu_time: Duration::MAX };
         }
     };
 }

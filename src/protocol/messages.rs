@@ -1,6 +1,6 @@
 //! The messages. A plan and a command go down from the caller, and one report comes back up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, OsString};
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use super::{Channel, Failure, Filter, IdMap, Limit, Limits, Mount, Plan, Tally};
 /// Caller to launcher. The first descriptor is the channel on which the answer comes.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Build a sandbox. Further descriptors: stdin, stdout, stderr, the workspace folder, and those
-    /// of [`Launch::root`].
+    /// Build a sandbox. Further descriptors: stdin, stdout, stderr, the workspace folder, those
+    /// of [`Launch::root`], and any data that the plan's mounts copy.
     Launch(Box<Launch>),
     /// Build a read-only root for jobs to copy. The further descriptor is the folder of workspaces.
     Prebuild(IdMap, Vec<Mount>),
@@ -48,12 +48,10 @@ pub enum Root {
 /// Caller to supervisor. Hanging up kills the job.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
+    /// A file for stdin may be attached, in place of the pipe.
     Begin(Box<Begin>),
     /// Signal every process, and kill those that are left after `grace`.
-    Stop {
-        signal: i32,
-        grace: Duration,
-    },
+    Stop { signal: i32, grace: Duration },
 }
 
 /// The command and its limits. They come last, so that a waiting sandbox suits any.
@@ -100,7 +98,7 @@ pub enum Order {
     Proceed,
     /// The answer to [`Notice::Open`]: a descriptor, or an errno.
     Opened(Result<(), i32>),
-    /// The answer to [`Notice::Confined`].
+    /// The answer to [`Notice::Confined`]. A file for stdin may be attached.
     Exec(Exec),
     /// Send this to every process but init.
     Signal(i32),
@@ -111,8 +109,9 @@ pub enum Order {
 pub enum Notice {
     /// Open this bind source, under the attached root, with the caller's rights.
     Open(OsString),
-    /// Set-up is complete. Attached are the scratch mounts and, if the filter has one, its listener.
-    Confined { has_proc: bool },
+    /// Set-up is complete. Attached are the scratch mounts, the file that stands for `/proc/meminfo` if
+    /// there is a `/proc`, and the filter's listener if it has one.
+    Confined { has_proc: bool, has_listener: bool },
     /// The namespaces of a prebuilt root are attached.
     Prebuilt,
     /// Init is the only process left, and is ending.
@@ -153,7 +152,13 @@ pub struct Report {
     pub at: Duration,
     pub has_proc: bool,
     pub cpu: Duration,
-    pub peak_memory: u64,
+    /// The most memory that was seen, and how much of that was in files.
+    pub peak_memory: (u64, u64),
+    /// Whether the kernel killed a process for the sake of a cgroup around the job's own.
+    pub outer_memory_ran_out: bool,
+    pub disk_ran_full: bool,
+    pub workspace_is_tmpfs: bool,
+    pub denied: BTreeMap<Denied, u64>,
     /// The most file-backed memory seen in one process. The budget does not count it.
     pub mapped_files: u64,
     /// What was left in the job's own tmpfs mounts.
@@ -166,6 +171,19 @@ pub enum Intervention {
     Limit(Limit),
     Cancelled,
     Failed(Failure),
+}
+
+/// Something that the tool tried and the sandbox refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Denied {
+    /// A socket of this address family.
+    Socket(i32),
+    /// The tool failed, and had made a file executable or left a program.
+    Execution,
+    /// A syscall, by its number.
+    Call(u32),
+    /// A syscall that the job had made as often as it may.
+    Rationed(u32),
 }
 
 /// What a job under `explain` asked for.

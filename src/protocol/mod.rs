@@ -13,11 +13,13 @@ mod wait;
 
 pub use channel::{Channel, decode};
 pub use failure::{During, Failure, Step};
-pub use filter::{Filter, Instruction};
+pub use filter::{Filter, Handler, Instruction};
 pub use limits::*;
 pub use messages::*;
 pub use plan::*;
-pub use wait::{NEVER, is_ready, now, readable, timespec, unless_hung_up, wait_for};
+pub use wait::{
+    NEVER, is_ready, now, readable, retry_under_load, timespec, unless_hung_up, wait_for,
+};
 
 const DIGEST: u32 = digest(concat!(
     include_str!("channel.rs"),

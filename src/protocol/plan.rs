@@ -31,7 +31,7 @@ pub struct Plan {
     pub scratch: Vec<OsString>,
     pub session: Session,
     pub umask: u32,
-    /// Those that the filter keeps the tool from changing. The others come with the command.
+    /// Those that are the same for every command.
     pub rlimits: Vec<Rlimit>,
     pub landlock: Option<Rules>,
     pub filters: Vec<Filter>,
@@ -75,6 +75,11 @@ pub enum MountKind {
         mode: u32,
         contents: Vec<u8>,
     },
+    /// A file whose contents are these bytes of the jail's data descriptor.
+    Copy {
+        mode: u32,
+        range: std::ops::Range<u64>,
+    },
     Symlink {
         target: OsString,
     },
@@ -98,7 +103,13 @@ pub enum MountKind {
         access: Access,
     },
     /// The job's workspace.
-    Workspace,
+    Workspace {
+        executable: bool,
+    },
+    /// A folder of the workspace, mounted again. `source` is its path in the new root.
+    Rebind {
+        source: OsString,
+    },
     Tmpfs {
         mode: u32,
         bytes: Option<u64>,
@@ -112,6 +123,11 @@ pub enum MountKind {
     },
     /// Makes an existing file read as empty. A missing one is fine.
     Blank,
+    /// As `Blank`, with a file that the supervisor is given to fill. It is made at `source`, a path
+    /// from the root that no tool has been able to change, and then unlinked.
+    Filled {
+        source: OsString,
+    },
     /// Makes an existing path read-only by binding it to itself. A missing one is fine.
     Protect,
     Devpts,
@@ -184,6 +200,6 @@ pub enum Grant {
     Read,
     Execute,
     WriteDevice,
-    /// All but executing, and making devices.
+    /// All but executing, making devices, and connecting to others' sockets.
     Modify,
 }

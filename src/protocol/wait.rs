@@ -52,3 +52,17 @@ pub fn unless_hung_up(wanted: impl AsFd, peer: impl AsFd) -> Result<bool, Errno>
     let mut polled = [PollFd::new(&wanted, PollFlags::IN), PollFd::new(&peer, PollFlags::RDHUP)];
     retry_on_intr(|| poll(&mut polled, None)).map(|_| polled[1].revents().is_empty())
 }
+
+/// Tries again, briefly, while the host is out of namespaces, processes, or room for descriptors in transit.
+pub fn retry_under_load<T>(mut attempt: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+    // In milliseconds. Dead namespaces count against the limits for a moment.
+    for pause in [2, 5, 10, 20, 50, 100, 200] {
+        match attempt() {
+            Err(Errno::NOSPC | Errno::AGAIN | Errno::TOOMANYREFS) => {
+                std::thread::sleep(Duration::from_millis(pause))
+            }
+            settled => return settled,
+        }
+    }
+    attempt()
+}

@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::meter::{field, read_at};
-use crate::jail::retry_under_load;
+use crate::protocol::retry_under_load;
 use crate::protocol::{Limit, Limits};
 use crate::sys::descriptors::write_at;
 use crate::tree::{FOLDER, random_name};
@@ -42,6 +42,8 @@ pub struct Group {
     parent: OwnedFd,
     name: String,
     folder: OwnedFd,
+    /// Spent on set-up.
+    cpu_before: Duration,
 }
 
 impl Group {
@@ -58,18 +60,27 @@ impl Group {
                 name,
             ))
         })?;
-        Ok(Self { parent, name, folder })
+        Ok(Self { parent, name, folder, cpu_before: Duration::ZERO })
     }
 
-    pub fn limit(&self, limits: &Limits) -> Result<(), Errno> {
+    pub fn begin(&mut self, limits: &Limits) -> io::Result<()> {
+        self.cpu_before = self.cpu()?;
         let or_max =
             |value: u64, most: u64| if value < most { value.to_string() } else { "max".into() };
-        write_at(self, "memory.max", &or_max(limits.memory.saturating_add(MEMORY_SLACK), 1 << 63))?;
-        write_at(self, "pids.max", &or_max(limits.processes.saturating_add(1), MOST_PROCESSES))?;
-        match write_at(self, "memory.swap.max", "0") {
+        write_at(
+            &self.folder,
+            "memory.max",
+            &or_max(limits.memory.saturating_add(MEMORY_SLACK), 1 << 63),
+        )?;
+        write_at(
+            &self.folder,
+            "pids.max",
+            &or_max(limits.processes.saturating_add(1), MOST_PROCESSES),
+        )?;
+        match write_at(&self.folder, "memory.swap.max", "0") {
             // The kernel was built without swap, or does not account for it.
             Err(Errno::NOENT) => Ok(()),
-            written => written,
+            written => Ok(written?),
         }
     }
 
@@ -78,16 +89,26 @@ impl Group {
     }
 
     pub fn cpu(&self) -> io::Result<Duration> {
-        self.counter("cpu.stat", "usage_usec ").map(Duration::from_micros)
+        Ok(Duration::from_micros(self.counter("cpu.stat", "usage_usec ")?)
+            .saturating_sub(self.cpu_before))
     }
 
-    /// The limit at which the kernel has refused the job something.
-    pub fn refusal(&self) -> io::Result<Option<Limit>> {
+    /// The limit that the job has reached. `memory` may be that of a cgroup
+    /// around this one, which shows only as a kill.
+    pub fn crossed(&self, limits: &Limits) -> io::Result<Option<Limit>> {
         Ok(match () {
-            () if self.counter("memory.events", "oom ")? > 0 => Some(Limit::Memory),
+            () if self.ran_out_of_memory()? || self.counter("memory.events", "oom_kill ")? > 0 => {
+                Some(Limit::Memory)
+            }
             () if self.counter("pids.events", "max ")? > 0 => Some(Limit::Processes),
+            () if self.cpu()? > limits.cpu_time => Some(Limit::CpuTime),
             () => None,
         })
+    }
+
+    /// Whether it has reached its own limit.
+    pub fn ran_out_of_memory(&self) -> io::Result<bool> {
+        Ok(self.counter("memory.events", "oom ")? > 0)
     }
 }
 

@@ -11,7 +11,7 @@ use syscalls::Sysno::{self, *};
 use crate::jail::Jail;
 use crate::sys;
 
-/// It can start no program, reach no socket but those it has, and signal no process but init.
+/// It can start no program, reach no socket but those it has, and open no file for writing.
 #[rustfmt::skip]
 const ALLOWED: &[&[Sysno]] = &[
     // Memory, threads and time.
@@ -26,6 +26,8 @@ const ALLOWED: &[&[Sysno]] = &[
     &[fstatat],
     // The caller, the job and its cgroup.
     &[sendmsg, recvmsg, recvfrom, socketpair, ioctl, pidfd_send_signal, waitid, setpriority],
+    // These reach only the job, as the kernel lets us trace no process outside its user namespace.
+    &[pidfd_open, pidfd_getfd, process_vm_readv, process_vm_writev, getsockopt, sysinfo],
 ];
 
 /// Leaves the host's user namespace, and with it any capability over the host. In the job's, no mode

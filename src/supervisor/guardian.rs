@@ -1,28 +1,34 @@
-//! One job's supervisor, outside its namespaces: starts the jail, holds it to its deadline and
-//! budgets, and ends it when the caller goes away.
+//! One job's supervisor, outside its namespaces: holds it to its deadline and budgets, and ends it
+//! when the caller goes away.
 
-use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use rustix::event::PollFlags;
-use rustix::fs::CWD;
 use rustix::io::Errno;
-use rustix::mount::{OpenTreeFlags, open_tree};
-use rustix::process::{Pid, fchdir};
-use rustix::thread::move_into_link_name_space;
+use rustix::process::Pid;
 
+use super::calls::{self, Dispatcher};
 use super::cgroup::Group;
-use super::meter::{FIRST_LOOK, Watchdog, tally_scratch};
-use super::{calls, confine};
-use crate::jail::{self, Jail, Ports};
-use crate::protocol::{self, Begin, Channel, Control, During, Event, Failure, IdMap, Intervention};
-use crate::protocol::{Launch, Limit, NEVER, Notice, Order, Report, Root, Step, Tally};
-use crate::sys::seccomp::Listener;
+use super::meter::{FIRST_LOOK, Folders, Host, Job, Readings, Watchdog, most_sessions};
+use super::{confine, report, start};
+use crate::jail::Jail;
+use crate::protocol::{
+    self, Begin, Channel, Control, During, Event, Failure, Intervention, Launch,
+};
+use crate::protocol::{Limit, Mount, MountKind, NEVER, Notice, Order, Report, Step};
 
 /// Init kills and reaps the job, which keeps its usage. If it has not within this time, it is
 /// killed itself.
 const INIT_GRACE: Duration = Duration::from_millis(250);
+/// The kernel kills a supervisor that is still there this long after the deadline, and the job with it.
+const OWN_GRACE: Duration = Duration::from_millis(750);
+/// How often a cgroup's counters are read, and a held call is tried again.
+const CGROUP_CHECK: Duration = Duration::from_millis(50);
+const HELD_CHECK: Duration = Duration::from_millis(2);
 
 /// Returns when every process of the job is dead.
 pub fn run(
@@ -31,18 +37,39 @@ pub fn run(
     fds: impl Iterator<Item = OwnedFd>,
     launcher: Result<Pid, Failure>,
 ) -> Report {
-    let mut guardian =
-        match launcher.and_then(|launcher| Guardian::start(launch, caller, fds, launcher)) {
-            Ok(guardian) => guardian,
-            Err(failure) => {
-                return Report {
-                    intervention: Some(Intervention::Failed(failure)),
-                    ..Report::default()
-                };
-            }
-        };
-    let attended = guardian.attend();
-    guardian.conclude(attended.err())
+    let start = || {
+        let signal = SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 };
+        let timer = Timer::new(nix::time::ClockId::CLOCK_MONOTONIC, SigEvent::new(signal))
+            .during(Step::Supervise)?;
+        let (jail, group, workspace) = start::start_jail(launch, fds, launcher?)?;
+        Ok(Guardian {
+            launch,
+            caller,
+            jail,
+            group,
+            timer,
+            workspace: Some(workspace),
+            confined: None,
+            command: None,
+            job: None,
+            dispatcher: None,
+            watchdog: None,
+            deadline: NEVER,
+            next_check: NEVER,
+            kill_tool_at: NEVER,
+            kill_init_at: NEVER,
+            report: Report::default(),
+        })
+    };
+    match start() {
+        Ok(mut guardian) => {
+            let attended = guardian.attend();
+            guardian.conclude(attended.err())
+        }
+        Err(failure) => {
+            Report { intervention: Some(Intervention::Failed(failure)), ..Report::default() }
+        }
+    }
 }
 
 struct Guardian<'a> {
@@ -50,99 +77,40 @@ struct Guardian<'a> {
     caller: &'a Channel,
     jail: Jail,
     group: Option<Group>,
-    workspace: OwnedFd,
-    /// The job's own tmpfs mounts, once it is confined.
-    scratch: Option<Vec<OwnedFd>>,
-    listener: Option<Listener>,
-    command: Option<Box<Begin>>,
-    /// Set when the tool starts: what the workspace's filesystem held, and the group's CPU time.
-    before: Option<(Tally, Duration)>,
+    timer: Timer,
+    /// These three come in any order, and then make the `job`: the workspace, the scratch mounts and
+    /// `meminfo` of a confined jail, and the command with its file for stdin.
+    workspace: Option<OwnedFd>,
+    confined: Option<(Vec<OwnedFd>, Option<OwnedFd>)>,
+    command: Option<(Box<Begin>, Option<OwnedFd>)>,
+    job: Option<Arc<Job>>,
+    dispatcher: Option<Dispatcher<'a>>,
+    /// A job that ends before the first check never has one.
     watchdog: Option<Watchdog>,
-    next_scan: Duration,
+    deadline: Duration,
+    next_check: Duration,
     kill_tool_at: Duration,
     kill_init_at: Duration,
     report: Report,
 }
 
-/// Joins a prebuilt root's namespaces as the tool's user, and returns the job's mount for `/work`.
-fn enter_prebuilt(
-    [user, workspaces, root]: [OwnedFd; 3],
-    workspace: &OsStr,
-    ids: &IdMap,
-) -> Result<OwnedFd, Failure> {
-    let join = |namespace: OwnedFd| {
-        move_into_link_name_space(namespace.as_fd(), None).during(Step::Namespaces)
-    };
-    join(user)?;
-    join(workspaces)?;
-    let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let workspace = open_tree(CWD, workspace, copy).during(Step::Root)?;
-    join(root)?;
-    jail::become_user(ids).map(|()| workspace)
-}
-
-impl<'a> Guardian<'a> {
-    fn start(
-        launch: &'a Launch,
-        caller: &'a Channel,
-        mut fds: impl Iterator<Item = OwnedFd>,
-        launcher: Pid,
-    ) -> Result<Self, Failure> {
-        let mut next = || fds.next().ok_or(Errno::BADMSG).during(Step::Supervise);
-        let mut ports = Ports { stdio: Some([next()?, next()?, next()?]), ..Ports::default() };
-        let (workspace, proc, ids) = (next()?, jail::open_proc()?, &launch.plan.ids);
-        super::drop_groups(ids)?;
-        let create =
-            |parent| Group::create(std::path::Path::new(parent)).during_at(Step::Cgroup, parent);
-        let group = launch.cgroup.as_ref().map(create).transpose()?;
-        match &launch.root {
-            Root::New => fchdir(&workspace).during(Step::Supervise)?,
-            Root::NewInMemory => ports.workspace = Some(next()?),
-            Root::Prebuilt(path) => {
-                ports.workspace = Some(enter_prebuilt([next()?, next()?, next()?], path, ids)?);
-                ports.is_prebuilt = true;
-                super::die_with(launcher)?;
-            }
-        }
-        let jail = Jail::start(&launch.plan, ports, proc.as_fd(), group.as_ref().map(AsFd::as_fd))?;
-        // From here on, a relative path is one of the host's `/proc`.
-        fchdir(proc).during(Step::Supervise)?;
-        Ok(Self {
-            launch,
-            caller,
-            jail,
-            group,
-            workspace,
-            scratch: None,
-            listener: None,
-            command: None,
-            before: None,
-            watchdog: None,
-            next_scan: NEVER,
-            kill_tool_at: NEVER,
-            kill_init_at: NEVER,
-            report: Report::default(),
-        })
-    }
-
+impl Guardian<'_> {
     /// Returns when the tool has ended, or when init must be killed.
     fn attend(&mut self) -> Result<(), Failure> {
-        let mut caller = Some(self.caller.as_fd());
+        let (mut caller, mut has_callers) = (Some(self.caller.as_fd()), true);
         loop {
-            let is_killed = self.kill_init_at != NEVER;
-            let deadline = self
-                .command
-                .as_ref()
-                .filter(|_| !is_killed)
-                .map_or(NEVER, |command| command.deadline);
+            let is_alive = self.kill_init_at == NEVER;
             let sources = [
                 Some(self.jail.link.as_fd()),
                 caller,
-                self.listener.as_ref().map(AsFd::as_fd),
-                self.watchdog.as_ref().filter(|_| !is_killed).map(Watchdog::storage_alarm),
+                self.dispatcher
+                    .as_ref()
+                    .filter(|_| is_alive && has_callers)
+                    .map(Dispatcher::listener),
+                self.watchdog.as_ref().filter(|_| is_alive).map(Watchdog::alarm),
             ];
             let wake_at =
-                deadline.min(self.next_scan).min(self.kill_tool_at).min(self.kill_init_at);
+                self.deadline.min(self.next_check).min(self.kill_tool_at).min(self.kill_init_at);
             let [notice, control, call, alarm] =
                 protocol::readable(sources, wake_at).during(Step::Supervise)?;
             if !control.is_empty() && !self.obey()? {
@@ -151,32 +119,57 @@ impl<'a> Guardian<'a> {
             if !notice.is_empty() && !self.hear_jail()? {
                 return Ok(());
             }
-            if call.contains(PollFlags::IN) {
-                self.answer_call().during(Step::Measure)?;
-            } else if !call.is_empty() {
-                self.listener = None;
+            has_callers &= !call.contains(PollFlags::HUP);
+            if let (Some(dispatcher), Some(job), true) =
+                (&mut self.dispatcher, &self.job, call.contains(PollFlags::IN))
+            {
+                dispatcher.answer_next(job).during(Step::Measure)?;
+                if dispatcher.is_holding() {
+                    self.next_check = self.next_check.min(protocol::now() + HELD_CHECK);
+                }
             }
-            if let Some(watchdog) = self.watchdog.as_ref().filter(|_| !alarm.is_empty()) {
-                self.kill(Intervention::Limit(watchdog.storage_verdict()?));
+            match self.watchdog.as_ref().filter(|_| !alarm.is_empty()).map(Watchdog::verdict) {
+                Some(Ok(limit)) => self.kill(Intervention::Limit(limit)),
+                // A job that ends takes its files in `/proc` with it.
+                Some(Err(failure)) if !self.is_ending() => return Err(failure),
+                _ => {}
             }
             match protocol::now() {
                 now if now >= self.kill_init_at => return Ok(()),
-                now if now >= deadline => self.kill(Intervention::Limit(Limit::Timeout)),
+                now if now >= self.deadline => self.kill(Intervention::Limit(Limit::Timeout)),
                 now if now >= self.kill_tool_at => self.kill(Intervention::Cancelled),
-                now if now >= self.next_scan => self.scan()?,
+                now if now >= self.next_check => {
+                    if let Err(error) = self.check().during(Step::Measure)
+                        && !self.is_ending()
+                    {
+                        return Err(error);
+                    }
+                }
                 _ => {}
             }
         }
     }
 
+    fn is_ending(&self) -> bool {
+        !protocol::wait_for(&self.jail.link, PollFlags::IN, INIT_GRACE).is_empty()
+    }
+
     /// Returns whether the caller is still there.
     fn obey(&mut self) -> Result<bool, Failure> {
-        match self.caller.receive().during(Step::Supervise)?.map(|(control, _)| control) {
-            Some(Control::Begin(command)) => {
-                self.command = Some(command);
+        match self.caller.receive().during(Step::Supervise)? {
+            Some((Control::Begin(command), mut stdin)) => {
+                self.deadline = command.deadline;
+                let own = self
+                    .deadline
+                    .saturating_add(OWN_GRACE)
+                    .min(Duration::from_secs(u32::MAX.into()));
+                self.timer
+                    .set(Expiration::OneShot(own.into()), TimerSetTimeFlags::TFD_TIMER_ABSTIME)
+                    .during(Step::Supervise)?;
+                self.command = Some((command, stdin.pop()));
                 self.start_tool()?;
             }
-            Some(Control::Stop { signal, grace }) if self.before.is_some() => {
+            Some((Control::Stop { signal, grace }, _)) if self.job.is_some() => {
                 self.report.intervention.get_or_insert(Intervention::Cancelled);
                 self.jail.order(&Order::Signal(signal), &[])?;
                 self.kill_tool_at = self.kill_tool_at.min(protocol::now().saturating_add(grace));
@@ -191,11 +184,17 @@ impl<'a> Guardian<'a> {
 
     /// Returns whether the job goes on.
     fn hear_jail(&mut self) -> Result<bool, Failure> {
+        let Launch { plan, traced_filter, .. } = self.launch;
         match self.jail.attend()? {
-            (Notice::Confined { has_proc }, mut fds) => {
-                self.listener =
-                    fds.drain(self.launch.plan.scratch.len().min(fds.len())..).next().map(Listener);
-                (self.scratch, self.report.has_proc) = (Some(fds), has_proc);
+            (Notice::Confined { has_proc, has_listener }, mut fds) => {
+                let listener = fds
+                    .pop_if(|_| has_listener)
+                    .zip(traced_filter.as_ref().or(plan.filters.first()));
+                let traces = traced_filter.is_some();
+                self.dispatcher =
+                    listener.map(|(fd, filter)| Dispatcher::new(fd, filter, has_proc, traces));
+                let meminfo = fds.split_off(plan.scratch.len().min(fds.len())).pop();
+                (self.confined, self.report.has_proc) = (Some((fds, meminfo)), has_proc);
                 confine::enter_user_namespace(&self.jail).during(Step::Supervise)?;
                 self.caller
                     .send(&Event::Ready, &[self.jail.pidfd.as_fd()])
@@ -210,119 +209,101 @@ impl<'a> Guardian<'a> {
 
     /// Does nothing until the jail is confined and the command has come.
     fn start_tool(&mut self) -> Result<(), Failure> {
-        let (Some(command), Some(_), None) =
-            (&mut self.command, &self.scratch, &self.report.intervention)
-        else {
-            return Ok(());
+        let is_due =
+            self.confined.is_some() && self.command.is_some() && self.report.intervention.is_none();
+        let Some(workspace) = self.workspace.take_if(|_| is_due) else { return Ok(()) };
+        let ((scratch, meminfo), (command, stdin)) = self
+            .confined
+            .take()
+            .zip(self.command.take())
+            .ok_or(Errno::INVAL)
+            .during(Step::Supervise)?;
+        let Begin { exec, limits, provided, .. } = *command;
+        self.group.iter_mut().try_for_each(|group| group.begin(&limits)).during(Step::Cgroup)?;
+        let (host_at_start, hosts_meminfo) = Host::read(workspace.as_fd()).during(Step::Measure)?;
+        let is_workspace = |mount: &&Mount| {
+            matches!(mount.kind, MountKind::Workspace { .. } | MountKind::Rebind { .. })
         };
-        self.group
-            .iter()
-            .try_for_each(|group| group.limit(&command.limits))
-            .during(Step::Cgroup)?;
-        let spent = self.group.as_ref().map(Group::cpu).transpose().during(Step::Measure)?;
-        let filesystem = rustix::fs::fstatvfs(&self.workspace).during(Step::Measure)?;
-        self.before = Some((Tally::of_filesystem(&filesystem), spent.unwrap_or_default()));
-        self.next_scan = protocol::now() + FIRST_LOOK;
-        self.jail.order(&Order::Exec(std::mem::take(&mut command.exec)), &[])
+        let job = self.job.insert(Arc::new(Job {
+            began: protocol::now(),
+            host_at_start,
+            limits,
+            provided,
+            folders: Folders::new(workspace, scratch, stdin).during(Step::Measure)?,
+            workspace_paths: Vec::from_iter(
+                self.launch.plan.mounts.iter().filter(is_workspace).map(|mount| mount.path.clone()),
+            ),
+            init: self.jail.pid_in_proc,
+            ids_are_ours: self.jail.pid.as_raw_pid().unsigned_abs() == self.jail.pid_in_proc,
+            has_own_network: !self.launch.plan.shared.network,
+            in_cgroup: self.group.is_some(),
+            readings: Mutex::new(Readings::new(most_sessions() - 1, limits.disk)),
+        }));
+        if let Some(file) = meminfo {
+            rustix::io::write(file, calls::meminfo(&hosts_meminfo, job).as_bytes())
+                .during(Step::Supervise)?;
+        }
+        self.next_check = job.began + FIRST_LOOK;
+        let stdin = Vec::from_iter(job.folders.stdin.iter().map(|(file, _)| file.as_fd()));
+        self.jail.order(&Order::Exec(exec), &stdin)
     }
 
-    fn scan(&mut self) -> Result<(), Failure> {
-        let in_cgroup = self.group.is_some();
-        self.next_scan = protocol::now() + FIRST_LOOK;
-        let mut scan = || -> std::io::Result<_> {
-            let watchdog = self.watchdog()?;
-            let crossed = watchdog.scan(in_cgroup)?;
-            self.next_scan = protocol::now()
-                + watchdog.next_scan.saturating_duration_since(std::time::Instant::now());
-            Ok(crossed.or(self.check_group()?))
-        };
-        match scan() {
-            Ok(crossed) => {
-                crossed.into_iter().for_each(|limit| self.kill(Intervention::Limit(limit)))
+    /// Starts the watchdog, and does what has no descriptor to wait for.
+    fn check(&mut self) -> std::io::Result<()> {
+        self.next_check = NEVER;
+        let job = self.job.as_ref().ok_or(Errno::SRCH)?;
+        let watchdog = match &mut self.watchdog {
+            Some(watchdog) => watchdog,
+            none => {
+                confine::restrict_calls()?;
+                none.insert(Watchdog::start(
+                    job.clone(),
+                    self.jail.link.as_fd().try_clone_to_owned()?.into(),
+                )?)
             }
-            // A job that ends takes its files in `/proc` with it.
-            Err(_)
-                if !protocol::wait_for(&self.jail.link, PollFlags::IN, FIRST_LOOK).is_empty() => {}
-            Err(error) => return Err(error).during(Step::Measure),
+        };
+        if let Some(dispatcher) = self.dispatcher.as_mut() {
+            dispatcher.retry_held(job)?;
+            if dispatcher.is_holding() {
+                watchdog.scan_now();
+                self.next_check = protocol::now() + HELD_CHECK;
+            }
+        }
+        if let Some(group) = &self.group {
+            self.next_check = self.next_check.min(protocol::now() + CGROUP_CHECK);
+            group
+                .crossed(&job.limits)?
+                .into_iter()
+                .for_each(|limit| self.kill(Intervention::Limit(limit)));
         }
         Ok(())
     }
 
-    /// Starts the watchdog when it is first needed, which for a short job is never.
-    fn watchdog(&mut self) -> std::io::Result<&mut Watchdog> {
-        if let (None, Some(command), Some(scratch), Some((filesystem, _))) =
-            (&self.watchdog, &self.command, &self.scratch, self.before)
-        {
-            confine::restrict_calls()?;
-            self.watchdog = Some(Watchdog::start(
-                &self.jail,
-                self.launch,
-                command,
-                scratch,
-                self.workspace.as_fd(),
-                filesystem,
-            )?);
-        }
-        self.watchdog.as_mut().ok_or(Errno::SRCH.into())
-    }
-
-    fn check_group(&mut self) -> std::io::Result<Option<Limit>> {
-        let (Some(group), Some(command), Some((_, spent))) =
-            (&self.group, &self.command, self.before)
-        else {
-            return Ok(None);
-        };
-        self.report.cpu = group.cpu()?.saturating_sub(spent);
-        Ok(group
-            .refusal()?
-            .or((self.report.cpu > command.limits.cpu_time).then_some(Limit::CpuTime)))
-    }
-
-    fn answer_call(&mut self) -> std::io::Result<()> {
-        let launch = self.launch;
-        let filter = launch.traced_filter.as_ref().or(launch.plan.filters.first());
-        if self.before.is_some() {
-            self.watchdog()?;
-        }
-        let (Some(listener), Some(filter), watchdog) = (&self.listener, filter, &mut self.watchdog)
-        else {
-            return Ok(());
-        };
-        let trace = launch.traced_filter.is_some().then_some(&mut self.report.trace);
-        let mapping = |bytes| {
-            watchdog.as_mut().map(|watchdog| watchdog.expect_shared_mapping(bytes)).is_some()
-        };
-        Ok(calls::answer(listener, filter, trace, mapping)?)
-    }
-
     fn kill(&mut self, why: Intervention) {
         self.report.intervention.get_or_insert(why);
-        (self.next_scan, self.kill_tool_at) = (NEVER, NEVER);
+        (self.deadline, self.next_check, self.kill_tool_at) = (NEVER, NEVER, NEVER);
         // A sandbox that never got its command has no usage to keep.
         let is_told =
-            self.before.is_some() && self.jail.order(&Order::Signal(libc::SIGKILL), &[]).is_ok();
+            self.job.is_some() && self.jail.order(&Order::Signal(libc::SIGKILL), &[]).is_ok();
         let grace = if is_told { INIT_GRACE } else { Duration::ZERO };
         self.kill_init_at = self.kill_init_at.min(protocol::now() + grace);
     }
 
     /// A supervisor that cannot do its work ends the job, with that `failure`.
-    fn conclude(mut self, failure: Option<Failure>) -> Report {
+    fn conclude(self, failure: Option<Failure>) -> Report {
+        let Self { jail, group, job, dispatcher, watchdog, mut report, .. } = self;
         // A group can only be removed once it is empty.
-        if self.report.finish.is_none() || self.group.is_some() {
-            self.jail.kill();
+        if report.finish.is_none() || group.is_some() {
+            jail.kill();
         }
-        self.report.at = protocol::now();
-        let limit = self.check_group().unwrap_or_default().map(Intervention::Limit);
-        let file_size = self.command.as_ref().map_or(u64::MAX, |command| command.limits.file_size);
-        let scratch = tally_scratch(self.scratch.as_deref().unwrap_or_default(), file_size)
-            .during(Step::Measure);
-        let mut report = self.report;
-        report.scratch = scratch.clone().unwrap_or_default();
-        report.intervention =
-            report.intervention.or(limit).or(failure.or(scratch.err()).map(Intervention::Failed));
-        self.watchdog.inspect(|watchdog| watchdog.report(&mut report));
+        report.at = protocol::now();
+        let completed = job.map(|job| {
+            report::complete(&mut report, &job, group.as_ref(), dispatcher, watchdog.is_some())
+        });
+        let failure = failure.or(completed.transpose().during(Step::Measure).err());
+        report.intervention = report.intervention.or(failure.map(Intervention::Failed));
         // Init is alone and ending. The launcher reaps it, so its teardown overlaps our own.
-        std::mem::forget(self.jail);
+        std::mem::forget(jail);
         report
     }
 }

@@ -11,6 +11,8 @@ mod confine;
 mod guardian;
 pub mod launcher;
 mod meter;
+mod report;
+mod start;
 
 use std::os::fd::{AsFd, OwnedFd};
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::wire::Text;
 use super::{Interrupt, visibility};
-use crate::{Delivered, Error, ErrorKind, Limit, Outcome, Status};
+use crate::{Delivered, Denial, Error, ErrorKind, Limit, Outcome, Status};
 
 const OUTPUT_UNUSABLE: u8 = 123;
 const LIMIT_REACHED: u8 = 124;
@@ -68,6 +68,9 @@ pub struct Facts {
     /// Null if no tool ran.
     pub protections: Value,
     pub warm: bool,
+    pub denied: Vec<Denial>,
+    /// By policy key, as a policy file spells them. Null if no tool ran.
+    pub limits: Value,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -112,6 +115,8 @@ impl From<Outcome> for Ran {
                 stderr_truncated: outcome.stderr_truncated,
                 protections: json!(outcome.protections),
                 warm: outcome.warm,
+                denied: outcome.denied,
+                limits: outcome.limits.entries().into_iter().collect(),
             },
             stdout: outcome.stdout,
             stderr: outcome.stderr,

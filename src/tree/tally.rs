@@ -9,17 +9,20 @@ use super::{self as tree, Entry, Next};
 use crate::protocol::{Limit, Limits, TMPFS_INODE_BYTES, Tally};
 
 impl Tally {
-    /// A sparse file counts at its full length, and a hard link as a copy: that is what delivering
-    /// them would take. Space that is held past a file's end counts too.
+    pub const NONE: Self = Self { bytes: 0, entries: 0, holes: 0, oversized: 0 };
+
+    /// Counts the space that a file takes, which leaves out its holes. A hard link counts as a copy,
+    /// as delivering it makes one.
     pub fn add(&mut self, stat: &Statx, file_size: u64) {
         const BOOKKEEPING_BYTES: u64 = 64 * 1024;
         let allocated = stat.stx_blocks.saturating_mul(512);
         let blocks = stat.stx_size.checked_next_multiple_of(4096).unwrap_or(u64::MAX);
         // A filesystem's own index blocks must not push a file of just the right size over.
-        let is_ordinary = allocated <= blocks.saturating_add(BOOKKEEPING_BYTES);
+        let is_ordinary = (blocks..=blocks.saturating_add(BOOKKEEPING_BYTES)).contains(&allocated);
         let is_file = tree::file_type(stat) == FileType::RegularFile;
         self.bytes =
             self.bytes.saturating_add(if is_file && is_ordinary { blocks } else { allocated });
+        self.holes = self.holes.saturating_add(blocks.saturating_sub(allocated));
         self.entries += 1;
         self.oversized += u64::from(is_file && stat.stx_size > file_size);
     }
@@ -32,10 +35,15 @@ impl Tally {
         self.combine(other, u64::saturating_sub)
     }
 
+    pub fn max(self, other: Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
     fn combine(self, other: Self, how: fn(u64, u64) -> u64) -> Self {
         Self {
             bytes: how(self.bytes, other.bytes),
             entries: how(self.entries, other.entries),
+            holes: how(self.holes, other.holes),
             oversized: how(self.oversized, other.oversized),
         }
     }
@@ -46,6 +54,8 @@ impl Tally {
             (self.oversized > 0, Limit::FileSize),
             (self.entries > limits.files, Limit::Files),
             (self.bytes > limits.disk, Limit::Disk),
+            // Whoever reads a sparse file gets all of its length, so that is bounded too.
+            (self.holes > limits.disk.max(limits.file_size.saturating_mul(2)), Limit::Disk),
         ];
         crossed.into_iter().find_map(|(crossed, limit)| crossed.then_some(limit))
     }
@@ -56,7 +66,7 @@ impl Tally {
         Self {
             bytes: mount.f_blocks.saturating_sub(mount.f_bfree) * mount.f_frsize,
             entries,
-            oversized: 0,
+            ..Self::NONE
         }
     }
 

@@ -155,14 +155,17 @@ impl Workspace {
     }
 
     /// Readies the folder for a command, and returns what the job is not charged for.
-    pub fn begin(&self) -> Result<Tally> {
+    pub fn begin(&self, stdin_bytes: u64) -> Result<Tally> {
         if let Some(holder) = self.holder() {
             let bytes =
                 self.provided.bytes.saturating_add(self.limits.disk).max(self.contents.bytes);
             let entries =
                 self.provided.entries.saturating_add(self.limits.files).max(self.contents.entries);
             holder
-                .resize(bytes.saturating_add(TMPFS_SLACK), entries.saturating_add(ENTRY_SLACK))
+                .resize(
+                    bytes.saturating_add(stdin_bytes + TMPFS_SLACK),
+                    entries.saturating_add(ENTRY_SLACK),
+                )
                 .cannot(ErrorKind::Workspace, "size the in-memory workspace")?;
         }
         Ok(self.provided)

@@ -5,7 +5,7 @@ use crate::{cgroup, with};
 
 /// `probe` goes over `option` at `tight`, and passes at `roomy`. It takes how long to hold on last.
 #[track_caller]
-fn assert_binds(option: &str, tight: &str, roomy: &str, probe: &str) -> Ran {
+pub fn assert_binds(option: &str, tight: &str, roomy: &str, probe: &str) -> Ran {
     let scratch = Scratch::new();
     scratch.probe(&with(&format!("{option} {roomy}")), &format!("{probe} 150")).ok();
     let name = option.rsplit("--").next().unwrap();
@@ -15,7 +15,7 @@ fn assert_binds(option: &str, tight: &str, roomy: &str, probe: &str) -> Ran {
         .fails(124, &format!("limit of {tight} (raise it with --{name})"))
 }
 
-fn usage(ran: &Ran, key: &str) -> f64 {
+pub fn usage(ran: &Ran, key: &str) -> f64 {
     ran.report["usage"][key].as_f64().unwrap()
 }
 

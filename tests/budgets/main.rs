@@ -5,6 +5,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod hoarding;
+mod innocent;
 mod limits;
 mod outputs;
 mod removal;

@@ -1,8 +1,8 @@
 //! The seccomp filter, as the real kernel applies it.
 
 use libc::*;
-use pdfx_sandbox::internal::filter;
 use pdfx_sandbox::internal::syscalls::Sockets;
+use pdfx_sandbox::internal::{Handler, filter};
 
 use crate::support::*;
 
@@ -126,9 +126,12 @@ fn syscall_can_be_allowed_by_name() {
 fn installed_filter_answers_every_number_as_the_table_says() {
     // Linux lets its own two probe calls past every filter. Outside a probe they only fail.
     const UPROBE_CALLS: [u32; 2] = [335, 336];
-    let compiled = filter::compile(&filter::table(Sockets::Local, &[])).unwrap();
+    let compiled = filter::compile(&filter::table(Sockets::Local, &[]));
     let refusal = |number| {
         let decision = compiled.decide(filter::ARCHITECTURE, number, [!0, !0, !0, !0, !0, 0x5eeb]);
+        // The supervisor answers for a refusal that is reported.
+        let decision =
+            Handler::from_return_value(decision).map_or(decision, Handler::without_supervisor);
         (decision & SECCOMP_RET_ACTION_FULL == SECCOMP_RET_ERRNO)
             .then_some((decision & SECCOMP_RET_DATA) as i32)
     };
@@ -142,8 +145,12 @@ fn installed_filter_answers_every_number_as_the_table_says() {
             .zip(printed.lines().map(|errno| errno.parse::<i32>().unwrap()))
             .collect::<Vec<_>>()
     };
-    // `mmap` with these arguments goes to the supervisor, which outranks the probe's shield.
-    let is_swept = |number: &u32| !UPROBE_CALLS.contains(number) && i64::from(*number) != SYS_mmap;
+    // The supervisor decides about these, and outranks the probe's shield.
+    let is_handled = |number| {
+        let decision = compiled.decide(filter::ARCHITECTURE, number, [!0, !0, !0, !0, !0, 0x5eeb]);
+        !matches!(Handler::from_return_value(decision), None | Some(Handler::Deny(_)))
+    };
+    let is_swept = |number: &u32| !UPROBE_CALLS.contains(number) && !is_handled(*number);
     let all: Vec<u32> = (0..1024).chain(0x4000_0000..0x4000_0400).filter(is_swept).collect();
     for (number, errno) in sweep("shielded", &all) {
         assert_eq!(errno, refusal(number).unwrap_or(ENOSYS), "call {number}");

@@ -70,7 +70,7 @@ fn no_generated_policy_gives_a_plan_that_lets_the_tool_out() {
                 }
                 MountKind::Proc { writable, .. } => !writable,
                 kind => {
-                    (*kind == MountKind::Workspace)
+                    matches!(kind, MountKind::Workspace { .. })
                         == mount.path.as_encoded_bytes().starts_with(b"/work")
                 }
             };

@@ -227,8 +227,8 @@ pub fn probe() -> &'static str {
         if let Ok(given) = std::env::var("PDFX_TEST_PROBE") {
             return given;
         }
-        let version =
-            BuildHasherDefault::<DefaultHasher>::default().hash_one(include_str!("probe.c"));
+        let version = BuildHasherDefault::<DefaultHasher>::default()
+            .hash_one([include_str!("probe.c"), include_str!("hoards.h")]);
         let program = format!("{}/probe-{version:x}", env!("CARGO_TARGET_TMPDIR"));
         if !Path::new(&program).exists() {
             let (draft, source) =

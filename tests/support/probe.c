@@ -240,6 +240,20 @@ static int sockets(void) {
     return rest(number(1));
 }
 
+/* Keeps a file "mapped" or "sent" through `socket`, and closes it. */
+static void hide(const char *how, int fd, int socket) {
+    if (!strcmp(how, "mapped")) {
+        must((long)mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 0));
+    } else {
+        char space[CMSG_SPACE(sizeof fd)] = {0};
+        struct msghdr message = {.msg_iov = &(struct iovec){"x", 1}, .msg_iovlen = 1, .msg_control = space, .msg_controllen = sizeof space};
+        *CMSG_FIRSTHDR(&message) = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &fd, sizeof fd);
+        must(sendmsg(socket, &message, 0));
+    }
+    close(fd);
+}
+
 /* unlinked HOW COUNT MIB MILLISECONDS: files with no name, kept "open", "mapped" or "sent". */
 static int unlinked(void) {
     int pair[2];
@@ -247,17 +261,7 @@ static int unlinked(void) {
     prctl(PR_SET_DUMPABLE, 0);
     for (int i = 0; i < number(1); i++) {
         int fd = unlinked_file(number(2));
-        if (!strcmp(args[0], "open")) continue;
-        if (!strcmp(args[0], "mapped")) {
-            must((long)mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 0));
-        } else {
-            char space[CMSG_SPACE(sizeof fd)] = {0};
-            struct msghdr message = {.msg_iov = &(struct iovec){"x", 1}, .msg_iovlen = 1, .msg_control = space, .msg_controllen = sizeof space};
-            *CMSG_FIRSTHDR(&message) = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-            memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &fd, sizeof fd);
-            must(sendmsg(pair[0], &message, 0));
-        }
-        close(fd);
+        if (strcmp(args[0], "open")) hide(args[0], fd, pair[0]);
     }
     return rest(number(3));
 }
@@ -300,6 +304,8 @@ static int stall(void) {
     return must(execv(args[1], args + 1));
 }
 
+#include "hoards.h"
+
 int main(int count, char **words) {
     static const struct { const char *name; int (*run)(void); } probes[] = {
         {"call", call}, {"sweep", sweep}, {"foreign", foreign}, {"connect", connect_to}, {"datagram", datagram},
@@ -307,6 +313,10 @@ int main(int count, char **words) {
         {"forks", forks}, {"reserve", reserve}, {"shared", shared}, {"memfd", memfd}, {"headless", headless},
         {"threads", threads}, {"pipes", pipes}, {"sockets", sockets}, {"unlinked", unlinked}, {"files", files},
         {"deep", deep}, {"stall", stall},
+        {"mappings", mappings}, {"watches", watches}, {"locks", locks}, {"backlog", backlog}, {"streams", streams},
+        {"orphans", orphans}, {"transit", transit}, {"timers", timers}, {"sessions", sessions}, {"waking", waking},
+        {"freed", freed}, {"untouched", untouched}, {"idle-sockets", idle_sockets}, {"interrupted", interrupted},
+        {"oversized", oversized}, {"widen", widen}, {"memory", machine_memory}, {"watch", watch}, {"allocate", allocate},
     };
     alarm(LIFE_SECONDS);
     args = words + 2;

@@ -1,104 +1,222 @@
-//! Answers the syscalls that the filter hands to the supervisor.
+//! The dispatcher: the one place that answers the syscalls which the filter hands to the supervisor.
+//!
+//! What it allows depends on registers alone. A tool can change its memory after we have read it.
 
+mod machine;
+mod trace;
+
+use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr};
-use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use libc::{
-    SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ALLOW, SECCOMP_RET_DATA, SECCOMP_RET_ERRNO,
-    SECCOMP_RET_USER_NOTIF,
-};
 use rustix::io::Errno;
-use syscalls::Sysno::{self, *};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use syscalls::Sysno;
 
-use crate::protocol::filter::NATIVE as ARCHITECTURE;
-use crate::protocol::{Filter, Trace};
+pub use machine::meminfo;
+pub use trace::TAKES_PATH;
+
+use super::meter::{Job, field, read};
+use crate::lock;
+use crate::protocol::filter::NATIVE;
+use crate::protocol::{Denied, Filter, Handler, Trace};
 use crate::sys::seccomp::{Listener, Notification};
 
-/// The calls that `explain` watches, each with the index of its path argument.
-#[rustfmt::skip]
-pub const TAKES_PATH: &[&[(Sysno, usize)]] = &[
-    &[(openat, 1), (statx, 1), (faccessat, 1), (faccessat2, 1), (readlinkat, 1), (execveat, 1),
-      (execve, 0), (chdir, 0), (statfs, 0)],
-    #[cfg(target_arch = "x86_64")]
-    &[(newfstatat, 1), (open, 0), (stat, 0), (lstat, 0), (access, 0), (readlink, 0)],
-    #[cfg(target_arch = "aarch64")]
-    &[(fstatat, 1)],
-];
+/// The tool chooses what is denied, so the list is bounded.
+const MAX_KINDS_DENIED: usize = 32;
 
-/// The tool chooses what is traced, so the trace is bounded.
-const MAX_TRACED_PATHS: usize = 20_000;
-const MAX_TRACED_SYSCALLS: usize = 1_000;
+pub struct Dispatcher<'a> {
+    listener: Listener,
+    filter: &'a Filter,
+    has_proc: bool,
+    /// How often each rationed call has been made.
+    rationed: BTreeMap<u32, u64>,
+    /// Calls for a session that wait for the next scan, which says how many there are.
+    held: Vec<Notification>,
+    pub denied: BTreeMap<Denied, u64>,
+    pub made_executables: u64,
+    pub sent_file_size_signal: bool,
+    pub trace: Option<Trace>,
+}
 
-/// Answers one call as `filter` decides it, from its registers alone. `mapping` first hears the
-/// size of any shared anonymous mapping, and may refuse it.
-pub fn answer(
-    listener: &Listener,
-    filter: &Filter,
-    trace: Option<&mut Trace>,
-    mapping: impl FnOnce(u64) -> bool,
-) -> Result<(), Errno> {
-    let answer = || {
-        let call = listener.receive()?;
-        let decision = filter.decide(ARCHITECTURE, call.number, call.arguments);
-        let errno = match decision & SECCOMP_RET_ACTION_FULL {
-            SECCOMP_RET_ALLOW => None,
-            SECCOMP_RET_USER_NOTIF => (!mapping(call.arguments[1])).then_some(libc::ENOMEM),
-            SECCOMP_RET_ERRNO => Some((decision & SECCOMP_RET_DATA).cast_signed()),
-            _ => Some(libc::EPERM),
-        };
-        if let Some(trace) = trace {
-            record(trace, &call, errno);
-        }
-        listener.answer(&call, errno)
-    };
-    match answer() {
-        // The thread was interrupted, and will ask again if it lives.
-        Err(Errno::NOENT | Errno::INTR) => Ok(()),
-        other => other,
+enum Reply {
+    Continue,
+    /// With 0, the call succeeds without running.
+    Errno(i32),
+    Deny(i32, Denied),
+    File(OwnedFd, u32),
+    Later,
+}
+
+/// How many of a call a command may make, and the errno for more. The kernel counts what they make
+/// for each user, or for the whole host.
+fn ration(number: u32) -> (u64, i32) {
+    match Sysno::new(number as usize) {
+        Some(Sysno::inotify_add_watch) => (2048, libc::ENOSPC),
+        Some(Sysno::seccomp | Sysno::prctl) => (1000, libc::EINVAL),
+        _ => (16, libc::EMFILE),
     }
 }
 
-fn record(trace: &mut Trace, call: &Notification, errno: Option<i32>) {
-    // `ENOTTY` is what an unsandboxed pipe answers too.
-    if errno.is_some_and(|errno| errno != 0 && errno != libc::ENOTTY)
-        && trace.denied_syscalls.len() < MAX_TRACED_SYSCALLS
-    {
-        trace.denied_syscalls.insert(call.number);
-    }
-    let takes_path = TAKES_PATH
-        .iter()
-        .copied()
-        .flatten()
-        .find(|(known, _)| known.id().unsigned_abs() == call.number);
-    if let Some(&(known, index)) = takes_path
-        && trace.paths.len() < MAX_TRACED_PATHS
-        && let Some(path) = path_argument(call, index)
-    {
-        if matches!(known, Sysno::openat)
-            && call.arguments[2] as i32 & (libc::O_DIRECTORY | libc::O_PATH) == libc::O_DIRECTORY
-        {
-            trace.listed.insert(path.clone().into());
+impl<'a> Dispatcher<'a> {
+    pub fn new(listener: OwnedFd, filter: &'a Filter, has_proc: bool, traces: bool) -> Self {
+        let (rationed, held, denied) = Default::default();
+        let trace = traces.then(Trace::default);
+        Self {
+            listener: Listener::new(listener),
+            filter,
+            has_proc,
+            rationed,
+            held,
+            denied,
+            made_executables: 0,
+            sent_file_size_signal: false,
+            trace,
         }
-        trace.paths.insert(path.into());
+    }
+
+    pub fn listener(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+
+    /// Whether [`retry_held`](Self::retry_held) has work.
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    pub fn answer_next(&mut self, job: &Job) -> Result<(), Errno> {
+        unless_gone(self.listener.receive().and_then(|call| self.answer(call, job)))
+    }
+
+    pub fn retry_held(&mut self, job: &Job) -> Result<(), Errno> {
+        std::mem::take(&mut self.held)
+            .into_iter()
+            .try_for_each(|call| unless_gone(self.answer(call, job)))
+    }
+
+    fn answer(&mut self, call: Notification, job: &Job) -> Result<(), Errno> {
+        self.trace.iter_mut().for_each(|trace| trace::record(trace, &call));
+        match self.reply(&call, job) {
+            Reply::Continue => self.listener.answer(&call, None),
+            Reply::Errno(errno) => self.listener.answer(&call, Some(errno)),
+            Reply::Deny(errno, what) => {
+                if self.denied.len() < MAX_KINDS_DENIED || self.denied.contains_key(&what) {
+                    *self.denied.entry(what).or_default() += 1;
+                    self.trace
+                        .iter_mut()
+                        .for_each(|trace| _ = trace.denied_syscalls.insert(call.number));
+                }
+                self.listener.answer(&call, Some(errno))
+            }
+            Reply::File(file, flags) => match self.listener.answer_with(&call, file.as_fd(), flags)
+            {
+                Err(errno) if errno != Errno::NOENT => {
+                    self.listener.answer(&call, Some(errno.raw_os_error()))
+                }
+                answered => answered,
+            },
+            Reply::Later => {
+                self.held.push(call);
+                Ok(())
+            }
+        }
+    }
+
+    fn reply(&mut self, call: &Notification, job: &Job) -> Reply {
+        let Notification { number, arguments, .. } = *call;
+        let decision = self.filter.decide(NATIVE, number, arguments);
+        match Handler::from_return_value(decision) {
+            None if decision == libc::SECCOMP_RET_ALLOW => Reply::Continue,
+            None => Reply::Errno(libc::EPERM),
+            Some(Handler::Deny(errno)) if i64::from(number) == libc::SYS_socket => {
+                Reply::Deny(errno, Denied::Socket(arguments[0] as i32))
+            }
+            Some(Handler::Deny(errno)) => Reply::Deny(errno, Denied::Call(number)),
+            Some(Handler::Ration) => {
+                let (made, (most, errno)) =
+                    (self.rationed.entry(number).or_default(), ration(number));
+                *made += 1;
+                if *made <= most {
+                    Reply::Continue
+                } else {
+                    Reply::Deny(errno, Denied::Rationed(number))
+                }
+            }
+            Some(Handler::Session) => {
+                let mut readings = lock(&job.readings);
+                let (granted, most) = readings.sessions;
+                readings.sessions.0 += u64::from(granted < most);
+                match () {
+                    () if granted < most => Reply::Continue,
+                    () if readings.sessions_scanned != Some(granted) && self.held.len() < 4096 => {
+                        Reply::Later
+                    }
+                    () => Reply::Deny(libc::EPERM, Denied::Rationed(number)),
+                }
+            }
+            Some(Handler::Allocate) => {
+                let (granted, most) = &mut lock(&job.readings).allocated;
+                if granted.saturating_add(arguments[3]) > *most {
+                    // The C library then writes the blocks, which the meter has time to see.
+                    return Reply::Deny(libc::EOPNOTSUPP, Denied::Rationed(number));
+                }
+                *granted += arguments[3];
+                Reply::Continue
+            }
+            Some(Handler::Sysinfo) => {
+                let used = lock(&job.readings).memory;
+                machine::answer_sysinfo(call, job, used)
+                    .map_or(Reply::Continue, |()| Reply::Errno(0))
+            }
+            Some(Handler::MakeExecutable) => {
+                self.made_executables += 1;
+                Reply::Continue
+            }
+            Some(Handler::FileSizeSignal) => {
+                self.sent_file_size_signal = true;
+                Reply::Continue
+            }
+            Some(Handler::Open) if !self.has_proc => {
+                reopen_own(call, job).unwrap_or(Reply::Continue)
+            }
+            Some(Handler::Open | Handler::Allow) => Reply::Continue,
+        }
     }
 }
 
-/// The tool can change this text after it is read, which only makes its own report wrong.
-fn path_argument(call: &Notification, index: usize) -> Option<PathBuf> {
-    let process = PathBuf::from(call.thread.to_string());
-    let mut bytes = [0; libc::PATH_MAX as usize];
-    let length =
-        File::open(process.join("mem")).ok()?.read_at(&mut bytes, call.arguments[index]).ok()?;
-    let path =
-        Path::new(OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes[..length]).ok()?.to_bytes()));
-    let base = match (index, call.arguments[0] as i32) {
-        _ if path.as_os_str().is_empty() => return None,
-        _ if path.is_absolute() => return Some(path.components().collect()),
-        (0, _) | (_, libc::AT_FDCWD) => "cwd".into(),
-        (_, fd) => format!("fd/{fd}"),
+/// A thread that was interrupted asks again if it lives.
+fn unless_gone(answered: Result<(), Errno>) -> Result<(), Errno> {
+    answered.or_else(
+        |errno| if matches!(errno, Errno::NOENT | Errno::INTR) { Ok(()) } else { Err(errno) },
+    )
+}
+
+/// The path that argument `index` points to, if it is shorter than `N` bytes.
+fn path_in_memory<const N: usize>(call: &Notification, index: usize) -> Option<PathBuf> {
+    let mut bytes = [0; N];
+    let length = call.read(call.arguments[index], &mut bytes).ok()?;
+    Some(OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes[..length]).ok()?.to_bytes()).into())
+}
+
+/// Where `/dev/stdout` and `/dev/fd` would dangle, gives the process a copy of its own descriptor.
+fn reopen_own(call: &Notification, job: &Job) -> Option<Reply> {
+    let index = usize::from(i64::from(call.number) == libc::SYS_openat);
+    let path = path_in_memory::<32>(call, index)?;
+    let number = match path.to_str()? {
+        "/dev/stdin" => 0,
+        "/dev/stdout" => 1,
+        "/dev/stderr" => 2,
+        path => {
+            path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok()?
+        }
     };
-    Some(fs::read_link(process.join(base)).ok()?.join(path).components().collect())
+    let process = match job.ids_are_ours {
+        true => field(&read(format!("{}/status", call.thread)).ok()?, "Tgid:") as i32,
+        false => call.thread as i32,
+    };
+    let process = pidfd_open(Pid::from_raw(process)?, PidfdFlags::empty()).ok()?;
+    let file = pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()?;
+    Some(Reply::File(file, call.arguments[index + 1] as u32 & libc::O_CLOEXEC as u32))
 }

@@ -22,7 +22,8 @@ pub use executable::{LAUNCHER_ROLE, MARKER, PROBE_ROLE};
 pub use process::serve;
 
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::jail::{reap, retry_under_load};
+use crate::jail::reap;
+use crate::protocol::retry_under_load;
 use crate::protocol::{self, Channel, Request};
 use crate::{lock, sys};
 

@@ -16,7 +16,7 @@ use rustix::process::{self, Resource, WaitOptions};
 
 use super::credentials::ServiceStatus;
 use super::{adopt_orphans, pidfd};
-use crate::jail::retry_under_load;
+use crate::protocol::retry_under_load;
 use crate::protocol::{self, Channel, During, Failure, Request, Step};
 use crate::supervisor;
 use crate::sys::{self, process::Detached};

@@ -1,43 +1,58 @@
-//! Budgets for a job as a whole, enforced from outside it.
+//! Measures a running job from outside, through the host's `/proc`, which is the current directory.
 //!
-//! The watchdog always runs. Where a cgroup is available, the kernel also holds the job to its
-//! memory and process budgets, with no overshoot.
+//! Three things are read. The host's counters are cheap, and say when to look closer. A scan lists
+//! the job's processes. A census counts its files and kernel objects, takes as long as the tool makes
+//! it take, and so has a thread of its own. `verdict` turns what they found into a decision.
 
+mod brake;
+mod census;
 mod cpu;
+mod growth;
+mod host;
 mod memory;
 mod processes;
-mod storage;
+mod verdict;
 mod watchdog;
-
-pub use watchdog::{FIRST_LOOK, Watchdog};
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
-use std::os::fd::{AsFd, OwnedFd};
-
-use crate::protocol::Tally;
-use crate::tree::{Next, tally};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::time::{ClockId, clock_gettime};
 
-/// A job with this much memory or disk left is looked at less often.
-const FAR_BYTES: u64 = 1 << 30;
+pub use census::{Folders, tally_scratch};
+pub use host::Host;
+pub use watchdog::{FIRST_LOOK, Job, Readings, Watchdog};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// How many sessions a job may have. The scheduler can give each the share of a whole program.
+pub fn most_sessions() -> u64 {
+    16 + 2 * u64::from(cores())
+}
+
+fn cores() -> u32 {
+    rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count())
+}
 
 /// Reads a file of `/proc` or of a cgroup. `None` means that its process has gone.
 pub fn read_at(folder: impl AsFd, path: impl AsRef<Path>) -> io::Result<Option<String>> {
-    let mut bytes = Vec::with_capacity(2048);
-    let file = rustix::fs::openat(folder, path.as_ref(), OFlags::CLOEXEC, Mode::empty())
-        .map_err(io::Error::from);
+    let mut bytes = Vec::with_capacity(4096);
+    let file = rustix::fs::openat(folder, path.as_ref(), OFlags::CLOEXEC, Mode::empty());
     // `take` keeps `read_to_end` from asking for a size that these files do not have.
-    let read = file.and_then(|file| File::from(file).take(u64::MAX).read_to_end(&mut bytes));
+    let read = file
+        .map_err(Into::into)
+        .and_then(|file| File::from(file).take(u64::MAX).read_to_end(&mut bytes));
     Ok(unless_gone(read)?.map(|_| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
-fn read(path: impl AsRef<Path>) -> io::Result<Option<String>> {
-    read_at(rustix::fs::CWD, path)
+/// As [`read_at`] in `/proc`. A process that has gone has empty files.
+pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    read_at(CWD, path).map(Option::unwrap_or_default)
 }
 
 fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -59,18 +74,4 @@ fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let clock = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
     let before = clock();
     (work(), clock().saturating_sub(before))
-}
-
-/// What a job left in its own tmpfs mounts.
-pub fn tally_scratch(mounts: &[OwnedFd], file_size: u64) -> io::Result<Tally> {
-    let mut total = Tally::default();
-    for mount in mounts {
-        let mut used = Tally::of_filesystem(&rustix::fs::fstatvfs(mount)?);
-        if used.bytes > file_size {
-            used.oversized =
-                tally(mount.as_fd(), file_size, |_, _, _| Ok(Next::Continue))?.oversized;
-        }
-        total = total.plus(used);
-    }
-    Ok(total)
 }

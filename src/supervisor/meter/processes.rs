@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use rustix::fs::CWD;
 use rustix::process::{Pid, setpriority_process};
 
-use super::{read, unless_gone};
+use super::{field, read, read_at, unless_gone};
 
 /// How often init's children are listed again, for those that lost their parent meanwhile.
 const ORPHAN_ROUNDS: usize = 3;
@@ -15,14 +16,17 @@ const ORPHAN_ROUNDS: usize = 3;
 const STARVED_AFTER: Duration = Duration::from_millis(40);
 const LOWEST_PRIORITY: i32 = 19;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Process {
     /// Its id and start time, which no other process shares.
     pub identity: (u32, u64),
     /// The folder of a live thread. That of a main thread which has exited shows no memory or files.
     pub folder: PathBuf,
     pub threads: u64,
+    pub session: u64,
     pub is_running: bool,
+    /// Whether the kernel reaps its children, whose counters are then lost.
+    pub ignores_children: bool,
     pub own: Spent,
     /// By the children that it has waited for.
     pub reaped: Spent,
@@ -31,6 +35,8 @@ pub struct Process {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Spent {
     pub cpu: Duration,
+    /// The part of `cpu` that was spent in the kernel.
+    pub system: Duration,
     pub faults: u64,
 }
 
@@ -43,17 +49,17 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn new(init: u32, ids_are_ours: bool, cores: u32) -> Self {
+    pub fn new(init: u32, ids_are_ours: bool) -> Self {
         Self {
             init,
-            crowd: ids_are_ours.then_some(16 + 2 * cores as usize),
+            crowd: ids_are_ours.then_some(super::most_sessions() as usize),
             demoted: BTreeSet::new(),
         }
     }
 
     /// Init comes first, and each parent before its children, so that no reaped time is seen twice.
-    /// `due` is when this scan should have started.
-    pub fn scan(&mut self, due: Instant) -> io::Result<Vec<Process>> {
+    /// `due` is when this scan should have started, and `meanwhile` is called for each process.
+    pub fn scan(&mut self, due: Instant, meanwhile: &mut dyn FnMut()) -> io::Result<Vec<Process>> {
         let mut found = Vec::new();
         let mut seen = BTreeSet::from([self.init]);
         let mut pending = VecDeque::from([self.init]);
@@ -62,6 +68,7 @@ impl Scanner {
             while let Some(pid) = pending.pop_front() {
                 let Some((process, threads)) = inspect(pid)? else { continue };
                 found.push(process);
+                meanwhile();
                 for thread in threads {
                     let new: Vec<_> = children(pid, thread)?
                         .into_iter()
@@ -98,21 +105,22 @@ impl Scanner {
 }
 
 fn children(pid: u32, thread: u32) -> io::Result<Vec<u32>> {
-    let list = read(format!("{pid}/task/{thread}/children"))?.unwrap_or_default();
+    let list = read(format!("{pid}/task/{thread}/children"))?;
     Ok(list.split_whitespace().filter_map(|child| child.parse().ok()).collect())
 }
 
 fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
-    let Some(stat) = read(format!("{pid}/stat"))? else { return Ok(None) };
+    let Some(stat) = read_at(CWD, format!("{pid}/stat"))? else { return Ok(None) };
     // The name before the last `)` is the tool's to choose. Fields are numbered as in proc(5).
     let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
     let number =
         |field: usize| fields.get(field - 3).and_then(|text| text.parse().ok()).unwrap_or(0u64);
-    let spent = |user, faults| Spent {
-        cpu: Duration::from_millis(
-            (number(user) + number(user + 1)) * 1000 / rustix::param::clock_ticks_per_second(),
-        ),
-        faults: number(faults),
+    let time =
+        |ticks: u64| Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+    let spent = |user, minor_faults| Spent {
+        cpu: time(number(user) + number(user + 1)),
+        system: time(number(user + 1)),
+        faults: number(minor_faults) + number(minor_faults + 2),
     };
     let mut threads = vec![pid];
     if number(20) > 1
@@ -127,9 +135,21 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
         identity: (pid, number(22)),
         folder: format!("{pid}/task/{live}").into(),
         threads: number(20),
+        session: number(6),
+        ignores_children: number(33) >> (libc::SIGCHLD - 1) & 1 == 1,
         is_running: fields.first() == Some(&"R"),
         own: spent(14, 10),
         reaped: spent(16, 11),
     };
     Ok(Some((process, threads)))
+}
+
+/// The bytes that the processes have put into files. On a tmpfs the kernel counts only all writes.
+pub fn written(processes: &[Process], in_tmpfs: bool) -> Option<u64> {
+    let key = if in_tmpfs { "wchar:" } else { "write_bytes:" };
+    // This file covers all threads and reaped children.
+    let counters = processes
+        .iter()
+        .filter_map(|process| read_at(CWD, format!("{}/io", process.identity.0)).ok()?);
+    counters.map(|io| field(&io, key)).reduce(u64::saturating_add)
 }

@@ -1,180 +1,272 @@
-//! Measures a running job at intervals. It lives in the supervisor, which the tool cannot name.
+//! The two threads that take samples and act on the verdict. Neither can delay the deadline, or an
+//! answer to a syscall.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
-use rustix::fs;
 use rustix::io::Errno;
-use rustix::thread::sched_getaffinity;
 
-use super::cpu::CpuMeter;
-use super::memory::MemoryMeter;
-use super::processes::Scanner;
-use super::storage::{Shared, Storage};
-use super::{FAR_BYTES, costed, field, read};
-use crate::jail::Jail;
+use super::brake::{Brake, LONGEST_WAIT, SHORTEST_WAIT};
+use super::census::{self, Census, Folders, tally_scratch};
+use super::host::Host;
+use super::memory::PageCounter;
+use super::processes::{Process, Scanner, written};
+use super::verdict::{Meter, Sample, Terms, Verdict};
+use super::{cores, costed, most_sessions};
 use crate::lock;
-use crate::protocol::{
-    Begin, Channel, During, Failure, Launch, Limit, Limits, Report, Root, Step, Tally,
-};
+use crate::protocol::{self, Channel, During, Failure, Limit, Limits, Step, Tally};
 
 /// A job that ends sooner is never scanned. The checks at its end still apply.
 pub const FIRST_LOOK: Duration = Duration::from_millis(15);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-/// Scans aim to take one part in this many of the time, with pauses of up to `USUAL_PAUSE`...
-const USUAL_SHARE: u32 = 200;
-const USUAL_PAUSE: Duration = Duration::from_millis(50);
-/// ...or `RELAXED_PAUSE` while the job is far from its budgets...
-const RELAXED_PAUSE: Duration = Duration::from_millis(125);
-/// ...and one part in this many in a crowded job, which cannot stretch them past `LONGEST_PAUSE`.
-const CROWDED_SHARE: u32 = 30;
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-const FAR_CPU: Duration = Duration::from_secs(30);
-/// Twice Linux's usual send buffer, as one message can overfill it by nearly its size.
-const SOCKET_BYTES: u64 = 416 * 1024;
+/// Routine scans, and routine censuses, each take one part in this many of the time.
+const ROUTINE_SHARE: u32 = 400;
+/// A large job makes them take more, as they cannot wait for ever.
+const LARGEST_SHARE: u32 = 60;
 
+/// The job to measure.
+pub struct Job {
+    pub began: Duration,
+    pub host_at_start: Host,
+    pub limits: Limits,
+    /// What the workspace holds that is not charged to the job.
+    pub provided: Tally,
+    pub folders: Folders,
+    /// Where the tool sees the workspace, or a part of it.
+    pub workspace_paths: Vec<OsString>,
+    /// Init's id in `/proc`, and whether the ids there are those that syscalls take.
+    pub init: u32,
+    pub ids_are_ours: bool,
+    pub has_own_network: bool,
+    pub in_cgroup: bool,
+    pub readings: Mutex<Readings>,
+}
+
+impl Job {
+    pub fn is_in_workspace(&self, path: &[u8]) -> bool {
+        self.workspace_paths.iter().any(|folder| path.starts_with(folder.as_encoded_bytes()))
+    }
+}
+
+/// What the watchdog shares with the supervisor's main thread.
+#[derive(Default)]
+pub struct Readings {
+    pub cpu: Duration,
+    pub memory: u64,
+    /// The most memory that was seen, and how much of that was in files.
+    pub peak_memory: (u64, u64),
+    pub mapped_files: u64,
+    pub disk_ran_full: bool,
+    /// What the dispatcher has granted in all, and how far it may go before the next scan.
+    pub sessions: (u64, u64),
+    pub allocated: (u64, u64),
+    /// The sessions that had been granted when the last scan began.
+    pub sessions_scanned: Option<u64>,
+    census: CensusState,
+}
+
+impl Readings {
+    /// With the sessions and the bytes that may be granted before the first scan.
+    pub fn new(sessions: u64, bytes: u64) -> Self {
+        Self { sessions: (0, sessions), allocated: (0, bytes), ..Self::default() }
+    }
+}
+
+#[derive(Default)]
+struct CensusState {
+    processes: Vec<Process>,
+    is_deep: bool,
+    /// Raised to ask for a deep census at once.
+    asked: u64,
+    /// The latest, and the value of `asked` when it began.
+    latest: Option<(Result<Census, Errno>, u64)>,
+}
+
+/// The main thread's handle.
 pub struct Watchdog {
-    limits: Limits,
-    scanner: Scanner,
-    cpu: CpuMeter,
-    memory: MemoryMeter,
-    scratch: Vec<OwnedFd>,
-    /// An in-memory workspace, and what it held before.
-    memory_workspace: Option<(OwnedFd, u64)>,
-    /// The socket counters of the job's own network namespace.
-    socket_counters: Option<PathBuf>,
-    shared: Arc<Shared>,
-    storage_verdict: Channel,
-    pub next_scan: Instant,
+    verdict: Channel,
+    scanner: Thread,
 }
 
 impl Watchdog {
-    pub fn start(
-        init: &Jail,
-        launch: &Launch,
-        command: &Begin,
-        scratch: &[OwnedFd],
-        workspace: BorrowedFd<'_>,
-        filesystem: Tally,
-    ) -> io::Result<Self> {
-        let (folder, plan) = (PathBuf::from(init.pid_in_proc.to_string()), &launch.plan);
-        let (limits, provided, in_memory) =
-            (command.limits, command.provided, matches!(launch.root, Root::NewInMemory));
+    /// `link` leads to init.
+    pub fn start(job: Arc<Job>, link: Channel) -> io::Result<Self> {
         // Without this list every job would look empty.
-        fs::stat(folder.join(format!("task/{}/children", init.pid_in_proc)))?;
-        let scratch: Vec<_> = scratch.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>()?;
-        let scratch_devices = scratch
-            .iter()
-            .map(|mount| Ok(fs::fstat(mount)?.st_dev))
-            .collect::<Result<_, Errno>>()?;
+        rustix::fs::stat(format!("{0}/task/{0}/children", job.init))?;
+        let (verdict, reporter) = Channel::pair()?;
+        let watch = move || reporter.send(&watch(&job, link).during(Step::Measure), &[]);
+        Ok(Self { verdict, scanner: thread::Builder::new().spawn(watch)?.thread().clone() })
+    }
 
-        let shared = Arc::new(Shared::default());
-        let (storage_verdict, reporter) = Channel::pair()?;
-        let storage = Storage {
-            workspace: workspace.try_clone_to_owned()?,
-            limits,
-            provided,
-            filesystem,
-            scratch_devices,
+    /// Readable when [`verdict`](Self::verdict) has an answer.
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.verdict.as_fd()
+    }
+
+    pub fn verdict(&self) -> Result<Limit, Failure> {
+        self.verdict.expect().during(Step::Measure)?.0
+    }
+
+    pub fn scan_now(&self) {
+        self.scanner.unpark();
+    }
+}
+
+/// Returns only when a limit is crossed, or the job cannot be measured.
+fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
+    let (limits, cores, in_cgroup) = (job.limits, cores(), job.in_cgroup);
+    let (page_size, workspace_is_tmpfs) =
+        (rustix::param::page_size() as u64, job.folders.workspace_is_tmpfs);
+    let terms = Terms {
+        limits,
+        cores,
+        page_size,
+        most_sessions: most_sessions(),
+        in_cgroup,
+        workspace_is_tmpfs,
+    };
+    let mut meter = Meter::new(terms, job.host_at_start);
+    let mut brake = Brake::new(job, link);
+    let mut sampler = Sampler {
+        job,
+        scanner: Scanner::new(job.init, job.ids_are_ours),
+        pages: PageCounter::new(),
+        written: 0,
+    };
+    let (mut due, mut census_thread, mut was_paused) = (Instant::now(), None, false);
+    loop {
+        let granted = {
+            let readings = lock(&job.readings);
+            (readings.sessions.0, readings.allocated.0)
         };
-        let storages_share = shared.clone();
-        thread::Builder::new().spawn(move || {
-            reporter.send(&storage.watch(&storages_share).during(Step::Measure), &[])
-        })?;
+        brake.next_check = Instant::now() + SHORTEST_WAIT;
+        let (sample, cost) = costed(|| sampler.take(due, granted.1, &mut brake));
+        let mut sample = sample?;
+        sample.census_is_exact &= was_paused;
+        let verdict = meter.judge(&sample);
+        let usage = meter.usage;
 
-        let cores = sched_getaffinity(None).map_or(u32::MAX >> 16, |cores| cores.count());
-        Ok(Self {
-            limits,
-            scanner: Scanner::new(
-                init.pid_in_proc,
-                init.pid.as_raw_pid().unsigned_abs() == init.pid_in_proc,
-                cores,
-            ),
-            cpu: CpuMeter::new(cores),
-            memory: MemoryMeter::new(),
+        let mut readings = lock(&job.readings);
+        (readings.cpu, readings.memory) = (meter.cpu.total, usage.memory);
+        if verdict != Verdict::Pause {
+            readings.peak_memory = readings.peak_memory.max((usage.memory, usage.in_files));
+        }
+        readings.mapped_files = readings.mapped_files.max(sample.memory.mapped_files);
+        readings.disk_ran_full |= sample.host.disk_is_full;
+        readings.sessions.1 = granted.0 + terms.most_sessions.saturating_sub(usage.sessions);
+        readings.sessions_scanned = Some(granted.0);
+        readings.allocated.1 = granted.1.saturating_add(usage.disk_room.bytes);
+        let asks = verdict == Verdict::Pause && !was_paused;
+        readings.census.asked += u64::from(asks);
+        (readings.census.processes, readings.census.is_deep) =
+            (sample.processes, usage.needs_deep_census || verdict == Verdict::Pause);
+        drop(readings);
+
+        was_paused = verdict == Verdict::Pause;
+        if let Verdict::Stop(limit) = verdict {
+            return Ok(limit);
+        }
+        brake.set(was_paused);
+        (brake.host, brake.usage) = (sample.host, usage);
+        let census_thread = match &mut census_thread {
+            Some(thread) => thread,
+            none => none.insert(start_censuses(job.clone())?),
+        };
+        if asks {
+            census_thread.unpark();
+        }
+        let cpu_room = limits.cpu_time.saturating_sub(meter.cpu.total) / cores;
+        let routine = (cost * ROUTINE_SHARE).min(LONGEST_WAIT).min(cpu_room).max(2 * SHORTEST_WAIT);
+        let wait = if was_paused {
+            SHORTEST_WAIT.max(cost)
+        } else {
+            jittered(routine.max((cost * LARGEST_SHARE).min(cpu_room)))
+        };
+        due = brake.wait_until(Instant::now() + wait)?;
+    }
+}
+
+/// A tool must not be able to act only between two scans.
+fn jittered(wait: Duration) -> Duration {
+    let mut random = [0];
+    let _ = rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::INSECURE);
+    wait / 1024 * (896 + u32::from(random[0]))
+}
+
+fn start_censuses(job: Arc<Job>) -> io::Result<Thread> {
+    let scanner = thread::current();
+    let count = move || {
+        let mut answered = 0;
+        loop {
+            let (processes, is_deep, asked) = {
+                let state = &lock(&job.readings).census;
+                (state.processes.clone(), state.is_deep || state.asked > answered, state.asked)
+            };
+            let (census, cost) = costed(|| census::take(&job, &processes, is_deep));
+            let census = census.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
+            let is_news =
+                census.as_ref().map_or(true, |census| census.disk.exceeds(&job.limits).is_some());
+            lock(&job.readings).census.latest = Some((census, asked));
+            if is_news {
+                scanner.unpark();
+            }
+            answered = asked;
+            thread::park_timeout(jittered(
+                (cost * ROUTINE_SHARE)
+                    .clamp(LONGEST_WAIT / 4, 2 * LONGEST_WAIT)
+                    .max(cost * LARGEST_SHARE),
+            ));
+        }
+    };
+    Ok(thread::Builder::new().spawn(count)?.thread().clone())
+}
+
+struct Sampler<'a> {
+    job: &'a Job,
+    scanner: Scanner,
+    pages: PageCounter,
+    written: u64,
+}
+
+impl Sampler<'_> {
+    fn take(&mut self, due: Instant, allocated: u64, brake: &mut Brake<'_>) -> io::Result<Sample> {
+        let (Job { folders, limits, .. }, usage) = (self.job, brake.usage);
+        let (census, census_is_exact) = match &lock(&self.job.readings).census {
+            CensusState { latest: Some((census, answered)), asked, .. } => {
+                ((*census)?, answered == asked)
+            }
+            _ => Default::default(),
+        };
+        // Before the job's own counters, which then cover all that these show.
+        let host = Host::read(folders.workspace.as_fd())?.0;
+        let mut processes = self.scanner.scan(due, &mut || brake.check())?;
+        let mut written_since = Some(0);
+        if host.disk != brake.host.disk {
+            let total =
+                written(&processes, folders.workspace_is_tmpfs).map(|total| total + allocated);
+            written_since = total
+                .map(|total| total.saturating_sub(std::mem::replace(&mut self.written, total)));
+        }
+        let init = processes.drain(..processes.len().min(1)).next().ok_or(Errno::SRCH)?;
+        let scratch = tally_scratch(&folders.scratch, u64::MAX)?.as_memory();
+        let room = limits.memory.saturating_sub(usage.in_kernel);
+        let memory =
+            self.pages
+                .count(&processes, scratch.max(usage.in_files), room, &mut || brake.check())?;
+        let at = protocol::now() - self.job.began;
+        Ok(Sample {
+            at,
+            host,
+            init,
+            processes,
+            memory,
             scratch,
-            memory_workspace: in_memory
-                .then_some((workspace.try_clone_to_owned()?, provided.as_memory())),
-            socket_counters: (!plan.shared.network).then(|| folder.join("net/sockstat")),
-            shared,
-            storage_verdict,
-            next_scan: Instant::now(),
+            written: written_since,
+            census,
+            census_is_exact,
         })
-    }
-
-    /// Readable when [`storage_verdict`](Self::storage_verdict) has an answer.
-    pub fn storage_alarm(&self) -> BorrowedFd<'_> {
-        self.storage_verdict.as_fd()
-    }
-
-    pub fn storage_verdict(&self) -> Result<Limit, Failure> {
-        self.storage_verdict.expect().during(Step::Measure)?.0
-    }
-
-    pub fn expect_shared_mapping(&mut self, bytes: u64) {
-        self.memory.expect_mapping(bytes);
-    }
-
-    /// With `in_cgroup`, the kernel counts buffers exactly, and they are not estimated here.
-    pub fn scan(&mut self, in_cgroup: bool) -> io::Result<Option<Limit>> {
-        let (crossed, cost) = costed(|| self.measure(in_cgroup));
-        let is_far = self.limits.memory.saturating_sub(self.memory.peak) > FAR_BYTES
-            && self.limits.cpu_time.saturating_sub(self.cpu.total) > FAR_CPU;
-        let usual = if is_far { RELAXED_PAUSE } else { USUAL_PAUSE };
-        let pause = (cost * USUAL_SHARE).clamp(SHORTEST_PAUSE, usual).max(cost * CROWDED_SHARE);
-        self.next_scan = Instant::now() + pause.min(LONGEST_PAUSE);
-        crossed
-    }
-
-    fn measure(&mut self, in_cgroup: bool) -> io::Result<Option<Limit>> {
-        let processes = self.scanner.scan(self.next_scan)?;
-        let (init, job) = processes.split_first().ok_or(Errno::SRCH)?;
-        *lock(&self.shared.processes) = job.iter().map(|process| process.folder.clone()).collect();
-        self.cpu.update(init, job);
-
-        let room = self.limits.memory.saturating_sub(if in_cgroup { 0 } else { self.buffers()? });
-        let memory = self.memory.measure(job, self.in_files()?, room)?;
-        let crossed = [
-            (
-                job.iter().map(|process| process.threads).sum::<u64>() > self.limits.processes,
-                Limit::Processes,
-            ),
-            (memory > room, Limit::Memory),
-            (self.cpu.total > self.limits.cpu_time, Limit::CpuTime),
-        ];
-        Ok(crossed.into_iter().find_map(|(crossed, limit)| crossed.then_some(limit)))
-    }
-
-    fn in_files(&self) -> io::Result<u64> {
-        let held =
-            |mount| fs::fstatvfs(mount).map(|counters| Tally::of_filesystem(&counters).as_memory());
-        let mut bytes = self.shared.memfds.load(Ordering::Relaxed);
-        for mount in &self.scratch {
-            bytes += held(mount)?;
-        }
-        if let Some((workspace, before)) = &self.memory_workspace {
-            bytes += held(workspace)?.saturating_sub(*before);
-        }
-        Ok(bytes)
-    }
-
-    /// The most that the job's pipes and sockets can hold. A namespace's own count includes the
-    /// sockets that no descriptor shows, such as connections that were never accepted.
-    fn buffers(&self) -> io::Result<u64> {
-        let sockets = match &self.socket_counters {
-            Some(counters) => field(&read(counters)?.unwrap_or_default(), "sockets: used"),
-            None => self.shared.sockets.load(Ordering::Relaxed),
-        };
-        Ok(sockets * SOCKET_BYTES + self.shared.pipe_buffers.load(Ordering::Relaxed))
-    }
-
-    pub fn report(&self, measurement: &mut Report) {
-        measurement.cpu = measurement.cpu.max(self.cpu.total);
-        measurement.peak_memory = self.memory.peak;
-        measurement.mapped_files = self.memory.mapped_files;
     }
 }

@@ -177,6 +177,10 @@ impl Session<'_> {
             for (name, value) in env {
                 command.env(name.0, value.0);
             }
+            // The program is looked up again, and a link on the way to it may have changed.
+            command.stays_in_view =
+                !self.server.programs.are_listed() && policy.view == sandbox.policy().view;
+            command.client = Some(self.visit.guest.uid);
             let [stdin, stdout, stderr] = streams;
             command.stdin(stdin).stdout(stdout).stderr(stderr).run()
         })?;

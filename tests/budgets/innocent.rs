@@ -1,0 +1,57 @@
+//! Jobs that look greedy and are not.
+
+use crate::limits::usage;
+use crate::support::*;
+use crate::with;
+
+#[test]
+fn memory_that_was_freed_or_never_touched_is_not_counted() {
+    let scratch = Scratch::new();
+    for probe in ["freed 16 400", "untouched 3072 400", "idle-sockets 320 400"] {
+        let ran = scratch.probe(&with("--memory 256M"), probe);
+        assert!(usage(&ran, "peak_memory_bytes") <= f64::from(256 << 20), "{ran:?}");
+        ran.ok();
+    }
+}
+
+#[test]
+fn holes_in_a_file_are_not_counted_as_disk() {
+    let scratch = Scratch::new();
+    scratch.sh(&with("--disk 4M"), "truncate -s 900M sparse; echo end >> sparse; sleep 0.2").ok();
+    scratch.sh(&with("--disk 4M"), "head -c 9M /dev/zero > full").hits("disk");
+}
+
+#[test]
+fn home_template_is_counted_once() {
+    let scratch = Scratch::new();
+    scratch.write("home/cache", vec![1; 30 << 20]);
+    scratch.run(&with("--home-template home --memory 48M"), &["true"]).ok();
+    scratch.sh(&with("--home-template home --memory 48M"), "cp $HOME/cache /tmp").hits("memory");
+}
+
+#[test]
+fn signals_do_not_make_a_shared_mapping_fail() {
+    Scratch::new().probe(&with(""), "interrupted 20000").ok();
+}
+
+#[test]
+fn neighbours_kernel_memory_is_not_charged_to_a_job() {
+    let scratch = Scratch::new();
+    let neighbour = format!("$PDFX run -- {} mappings 25 0", probe());
+    let innocent =
+        format!("$PDFX run {} -- timeout 2 sh -c 'while :; do :; done'", with("--memory 32M"));
+    // `timeout` exits with 124 too.
+    let ran = scratch.host_sh(&format!("(sleep 0.2; {neighbour}) & {innocent} 2>&1; wait"));
+    assert_eq!(ran.ok(), "");
+}
+
+#[test]
+fn tool_sees_its_budget_as_the_machines_memory() {
+    let scratch = Scratch::new();
+    assert_ne!(scratch.host_probe("memory"), "300\n");
+    assert_eq!(scratch.probe(&with("--memory 300M"), "memory").ok(), "300\n");
+    assert_eq!(
+        scratch.sh(&with("--memory 300M"), "grep MemTotal /proc/meminfo").ok(),
+        "MemTotal: 307200 kB\n"
+    );
+}

@@ -164,6 +164,12 @@ fn namespaces_refused(errno: i32) -> Diagnosis {
     const SWITCH: &str = "kernel.unprivileged_userns_clone";
     let denied =
         |cause: &str, hint: String| (ErrorKind::NamespacesDenied, Some(cause.into()), hint);
+    // The runtimes' seccomp filters answer with another errno.
+    if errno == EACCES
+        && let Some(hint) = profile_hint("user namespaces", "userns,")
+    {
+        return denied("AppArmor refuses them", hint);
+    }
     match errno {
         EPERM if sysctl(SWITCH) == Some(0) => turn_on(SWITCH, 1),
         EPERM if is_chrooted() => denied("the kernel gives none to a process in a chroot", "run it outside the chroot, or enter the folder with pivot_root".into()),
@@ -178,16 +184,7 @@ fn namespaces_refused(errno: i32) -> Diagnosis {
 }
 
 fn apparmor() -> Diagnosis {
-    const FILE: &str = "/etc/apparmor.d/pdfx-exec";
-    // Anything else would need quoting, for the shell and for AppArmor.
-    let is_plain = |path: &&str| path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    let program = std::env::current_exe().unwrap_or_default();
-    let program = program.to_str().filter(|path| path.starts_with('/')).filter(is_plain);
-    let mut hint = format!(
-        "as root, run `echo 'abi <abi/4.0>, profile pdfx-exec {} flags=(unconfined) {{ userns, }}' >{FILE} \
-         && apparmor_parser -r {FILE}`; with SandboxBuilder::helper, name the helper there, as deploy/apparmor/pdfx-exec does",
-        program.unwrap_or("/PATH/OF/THIS/PROGRAM")
-    );
+    let mut hint = super::apparmor::hint(&std::env::current_exe().unwrap_or_default());
     if is_filtered() {
         hint += &format!("; if it still fails, {}", filter_hint());
     }
@@ -209,14 +206,24 @@ fn filter_hint() -> String {
     }
 }
 
-fn mount_hint() -> String {
+/// If an AppArmor profile is in force: that it refuses `what`, and the fix. `rules` would allow it.
+fn profile_hint(what: &str, rules: &str) -> Option<String> {
+    const OURS: &str = "or load deploy/apparmor/pdfx-container and name that";
+    let label = apparmor_label();
+    let name = label.strip_suffix(" (enforce)")?;
     let fix = match runtime() {
-        Runtime::Kubernetes => "set the pod's appArmorProfile, as in deploy/kubernetes/pod.yaml",
-        Runtime::Container => "start the container with `--security-opt apparmor=unconfined`",
-        Runtime::Systemd | Runtime::Unknown => "add `mount, umount, pivot_root,` to it",
+        Runtime::Kubernetes => format!("make the container's appArmorProfile Unconfined, {OURS}"),
+        Runtime::Container => {
+            format!("start the container with `--security-opt apparmor=unconfined`, {OURS}")
+        }
+        Runtime::Systemd | Runtime::Unknown => format!("add `{rules}` to it"),
     };
-    match apparmor_label().strip_suffix(" (enforce)") {
-        Some(name) => format!("the AppArmor profile {name:?} refuses mounts: {fix}"),
+    Some(format!("the AppArmor profile {name:?} refuses {what}: {fix}"))
+}
+
+fn mount_hint() -> String {
+    match profile_hint("mounts", "mount, umount, pivot_root,") {
+        Some(hint) => hint,
         None if is_filtered() => filter_hint(),
         None => "a security module refuses mounts in a user namespace: look in the audit log (`journalctl -k`) for the denial".into(),
     }

@@ -1,7 +1,8 @@
 //! Why a step failed on this host, and what to fix.
 
+mod apparmor;
 mod diagnose;
-mod facts;
+pub mod facts;
 pub mod probe;
 
 pub use diagnose::{diagnose, lost};

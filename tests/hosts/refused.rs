@@ -26,7 +26,7 @@ fn with_apparmor_label(host: Host, label: &str) -> Host {
 }
 
 #[test]
-fn ubuntu_is_given_a_profile_for_this_program_whichever_step_it_refuses() {
+fn ubuntu_is_told_about_our_profile_whichever_step_it_refuses() {
     for host in [
         Host::with_root_caller().through(WITHOUT_SETFCAP),
         Host::new().refusing(&[Call::with_flag(Sysno::unshare, 0, CLONE_NEWNET)], EPERM),
@@ -34,8 +34,7 @@ fn ubuntu_is_given_a_profile_for_this_program_whichever_step_it_refuses() {
         Host::new().refusing(&[Call::any(Sysno::move_mount)], EACCES),
     ] {
         let host = with_apparmor_label(host.with_kernel_setting(UBUNTU_SWITCH, "1"), "unconfined");
-        let profile = "profile pdfx-exec /opt/pdfx-exec flags=(unconfined) { userns, }";
-        host.is_refused("apparmor_restricted", "AppArmor", profile);
+        host.is_refused("apparmor_restricted", "AppArmor", "deploy/apparmor/pdfx-exec");
     }
 }
 
@@ -51,6 +50,13 @@ fn docker_on_ubuntu_is_told_about_its_own_apparmor_profile() {
     with_apparmor_label(host, "docker-default (enforce)")
         .refusing(&[Call::any(Sysno::move_mount)], EACCES)
         .is_refused("mount_denied", "Permission denied", "--security-opt apparmor=unconfined");
+}
+
+#[test]
+fn docker_is_told_when_apparmor_and_not_seccomp_refuses_namespaces() {
+    with_apparmor_label(Host::new().after("touch /.dockerenv"), "docker-default (enforce)")
+        .refusing(&making(CLONE_NEWUSER), EACCES)
+        .is_refused("namespaces_denied", "AppArmor", "--security-opt apparmor=unconfined");
 }
 
 #[test]

@@ -12,6 +12,11 @@ pub fn sysctl(name: &str) -> Option<u64> {
     text(Path::new("/proc/sys").join(name.replace('.', "/"))).parse().ok()
 }
 
+/// Since Linux 6.16, core dumps can go to a socket. The kernel ignores the core limit for those.
+pub fn dumps_cores_to_socket() -> bool {
+    text("/proc/sys/kernel/core_pattern").starts_with('@')
+}
+
 fn kernel_release() -> String {
     text("/proc/sys/kernel/osrelease")
 }

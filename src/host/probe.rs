@@ -35,6 +35,7 @@ pub fn probe() -> i32 {
             errno(fs::File::options().write(true).open("/dev/zero").map(drop))
                 == Some(libc::EACCES),
         ),
+        ("groups", rustix::process::getgroups().is_ok_and(|groups| groups.is_empty())),
         ("core", rustix::process::getrlimit(rustix::process::Resource::Core).maximum == Some(1)),
     ];
     let namespaces = NAMESPACES.iter().filter_map(|kind| Some((*kind, namespace(kind)?)));

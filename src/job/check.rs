@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroUsize;
 
 use serde::Serialize;
 
 use super::{Budgets, Outcome, SandboxBuilder};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::facts::dumps_cores_to_socket;
 use crate::host::probe::{NAMESPACES, namespace, root_device};
+use crate::planner::cgroup;
+use crate::policy::units::{Size, Unit};
 use crate::supervisor::launcher::{MARKER, PROBE_ROLE};
 
 /// What [`SandboxBuilder::check`] found. It displays as a short table.
@@ -73,15 +77,19 @@ impl Check {
 
 impl SandboxBuilder {
     /// Runs the whole real set-up with these options, and a probe inside that tests it. It needs
-    /// no other program on the host.
+    /// no other program on the host. The `memory` row assumes [`max_jobs`](Self::max_jobs) jobs at
+    /// once if that was changed, and otherwise one for each core.
     ///
     /// ```
     /// let report = pdfx_sandbox::Sandbox::builder().check();
     /// assert!(report.ok, "{report}");
     /// ```
     pub fn check(self) -> HostReport {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let is_capped = self.max_jobs != Self::default().max_jobs;
+        let (jobs, budget) = (if is_capped { self.max_jobs } else { cores() }, self.policy.memory);
         let checks = match self.run_probe() {
-            Ok(outcome) => rows(&outcome),
+            Ok(outcome) => rows(&outcome, jobs, budget),
             Err(error) => vec![Check::failed(row_for(&error), &error)],
         };
         HostReport { ok: checks.iter().all(|check| check.ok), checks }
@@ -117,7 +125,7 @@ fn row_for(error: &Error) -> &'static str {
     }
 }
 
-fn rows(outcome: &Outcome) -> Vec<Check> {
+fn rows(outcome: &Outcome, jobs: usize, budget: u64) -> Vec<Check> {
     let text = String::from_utf8_lossy(&outcome.stdout);
     let found: BTreeMap<&str, u64> = text
         .lines()
@@ -155,16 +163,50 @@ fn rows(outcome: &Outcome) -> Vec<Check> {
         },
         match protections.budgets {
             Budgets::Cgroup => Check::passed("budgets", "cgroup"),
+            Budgets::Watchdog if cgroup::divisible().is_some() => Check::passed("budgets", "watchdog")
+                .with_hint("`pdfx-exec serve` gets cgroups here, if it is the only process in this cgroup"),
             Budgets::Watchdog => Check::passed("budgets", "watchdog"),
         },
-        match holds("core") {
-            true => Check::passed("core_dumps", "none"),
-            false => Check::passed("core_dumps", "a piped core_pattern gets registers, but no memory")
-                .with_hint("raise the hard core limit above 0 (systemd: LimitCORE=1) to stop those too"),
-        },
+        core_dumps(holds("core")),
+        groups(holds("groups")),
+        memory(jobs, budget),
         Check::passed("launch", format!("{:.1} ms", outcome.usage.wall.as_secs_f64() * 1e3)),
     ]);
     rows
+}
+
+fn core_dumps(has_limit_of_one: bool) -> Check {
+    let row = |detail| Check::passed("core_dumps", detail);
+    match has_limit_of_one {
+        _ if dumps_cores_to_socket() => row("the socket in core_pattern gets registers and arguments")
+            .with_hint("no core limit stops a dump to a socket, and its handler may read a crashed tool's memory: use a file or a pipe in kernel.core_pattern"),
+        true => row("none"),
+        false => row("a piped core_pattern gets registers, but no memory")
+            .with_hint("raise the hard core limit above 0 (systemd: LimitCORE=1) to stop those too"),
+    }
+}
+
+/// The tool sees no number for a group that is not mapped, so the caller's own list is shown.
+fn groups(tool_has_none: bool) -> Check {
+    let mut kept = rustix::process::getgroups().unwrap_or_default();
+    kept.retain(|group| *group != rustix::process::getegid());
+    if tool_has_none || kept.is_empty() {
+        return Check::passed("groups", "no supplementary groups");
+    }
+    let numbers = Vec::from_iter(kept.iter().map(|group| group.as_raw().to_string()));
+    Check::passed("groups", format!("the tool keeps the caller's groups {}", numbers.join(", ")))
+        .with_hint("only root can drop them, so the tool can read those groups' files within its view: run as a user with no supplementary group")
+}
+
+fn memory(jobs: usize, budget: u64) -> Check {
+    let row = |detail| Check::passed("memory", detail);
+    match (cgroup::memory_shortfall(jobs, budget), cgroup::memory_limit()) {
+        (Some(shortfall), _) => row(shortfall).with_hint(cgroup::SHORTFALL_HINT),
+        (None, Some(limit)) => {
+            row(format!("{jobs} x {} fits in {}", Size::format(budget), Size::format(limit)))
+        }
+        (None, None) => row("no enclosing limit".into()),
+    }
 }
 
 impl fmt::Display for HostReport {

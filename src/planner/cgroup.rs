@@ -1,4 +1,4 @@
-//! Finds a delegated cgroup v2 folder.
+//! Finds a delegated cgroup v2 folder, and the memory limit around the caller.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,11 +8,14 @@ use rustix::fs::{Access, CWD};
 use rustix::io::Errno;
 
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::policy::units::{Size, Unit};
 use crate::policy::{BudgetMode, Policy};
 use crate::supervisor::cgroup::sweep;
 use crate::sys::descriptors::write_at;
 
 const MOUNT: &str = "/sys/fs/cgroup";
+/// Where a server moves itself, to leave room for jobs beside it.
+pub const SERVER_GROUP: &str = "pdfx-server";
 const CGROUP2_MAGIC: u64 = 0x6367_7270;
 /// Each reads `max` when it sets no limit.
 const OWN_LIMITS: [&str; 4] = ["memory.max", "memory.high", "pids.max", "cpu.max"];
@@ -67,22 +70,72 @@ fn prepare(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
+fn own_group() -> Option<PathBuf> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    Some(Path::new(MOUNT).join(groups.lines().find_map(|line| line.strip_prefix("0::/"))?))
+}
+
+/// Root can write any group, so for root it takes systemd's mark.
+fn is_delegated(folder: &Path) -> bool {
+    // A user owns the slices of their own systemd, which alone may make groups in them.
+    if folder.extension().is_some_and(|kind| kind == "slice") {
+        return false;
+    }
+    let is_marked = |name| rustix::fs::getxattr(folder, name, &mut [0u8; 8]).is_ok();
+    match rustix::process::geteuid().as_raw() {
+        0 => is_marked("user.delegate") || is_marked("trusted.delegate"),
+        uid => folder.metadata().is_ok_and(|folder| folder.uid() == uid),
+    }
+}
+
+/// The caller's own group, if jobs could use it once the caller has moved to a subgroup.
+pub fn divisible() -> Option<PathBuf> {
+    let own = own_group().filter(|_| delegated_to_caller().is_none())?;
+    // The machine's real root has no limits, so this one is a container's.
+    let is_containers = own == Path::new(MOUNT) && own.join("memory.max").exists();
+    let is_usable = lists_controllers(&own, "cgroup.controllers") && is_writable(&own).is_ok();
+    (is_usable && (is_containers || is_delegated(&own))).then_some(own)
+}
+
 /// The parent of the caller's own group, if that was delegated to it. It is not used if
 /// the caller has limits of its own, from which jobs would then escape.
 fn delegated_to_caller() -> Option<PathBuf> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = Path::new(MOUNT).join(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
-    // A user owns the slices of their own systemd, which alone may make groups in them.
-    let is_slice = |folder: &Path| folder.extension().is_some_and(|kind| kind == "slice");
-    let parent = own.parent().filter(|parent| parent.starts_with(MOUNT) && !is_slice(parent))?;
-    let is_marked = |name| rustix::fs::getxattr(parent, name, &mut [0u8; 8]).is_ok();
-    let is_delegated = match rustix::process::geteuid().as_raw() {
-        0 => is_marked("user.delegate") || is_marked("trusted.delegate"),
-        uid => parent.metadata().ok()?.uid() == uid,
-    };
+    let own = own_group()?;
+    let parent = own.parent().filter(|parent| parent.starts_with(MOUNT))?;
+    let is_delegated = own.ends_with(SERVER_GROUP) || is_delegated(parent);
     let is_unlimited = OWN_LIMITS.iter().all(|file| match fs::read_to_string(own.join(file)) {
         Ok(limit) => limit.starts_with("max"),
         Err(error) => error.kind() == io::ErrorKind::NotFound,
     });
     (is_delegated && is_unlimited && prepare(parent).is_ok()).then(|| parent.into())
+}
+
+/// The lowest limit of this process's cgroup and those above it, in version 1 or 2.
+///
+/// A container may see its own group at the top of the mount, where the search ends in any case.
+pub fn memory_limit() -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let places =
+        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
+            ("", group) => Some(("/sys/fs/cgroup", group, "memory.max")),
+            ("memory", group) => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+            _ => None,
+        });
+    let files = places.flat_map(|(mount, group, file)| {
+        let groups = Path::new(group.trim_start_matches('/')).ancestors();
+        groups.map(move |group| Path::new(mount).join(group).join(file))
+    });
+    let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
+    // Version 1 writes "no limit" as a number just below 2^63.
+    limits.filter(|limit| *limit < 1 << 62).min()
+}
+
+pub const SHORTFALL_HINT: &str = "lower --jobs or --memory, or raise the limit: out of memory, \
+     the kernel may kill a job that kept to its budget, and Kubernetes kills the whole container";
+
+/// Says so if `jobs` that each use `budget` would not fit in [`memory_limit`].
+pub fn memory_shortfall(jobs: usize, budget: u64) -> Option<String> {
+    let limit = memory_limit().filter(|limit| budget.saturating_mul(jobs as u64) > *limit)?;
+    let (budget, limit) = (Size::format(budget), Size::format(limit));
+    Some(format!("jobs may use {jobs} x {budget} of memory, and this cgroup is limited to {limit}"))
 }

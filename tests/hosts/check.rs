@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
+use crate::host::Host;
 use crate::support::{RunToEnd, Scratch};
 
 const ROWS: &str = "user_namespace mnt_namespace pid_namespace net_namespace ipc_namespace \
     uts_namespace cgroup_namespace pivot_root workspace privileges proc seccomp landlock budgets \
-    core_dumps launch";
+    core_dumps groups memory launch";
 
 #[test]
 fn both_programs_and_the_library_give_the_same_rows() {
@@ -30,6 +31,15 @@ fn both_programs_and_the_library_give_the_same_rows() {
 fn the_table_needs_no_other_program() {
     let table = Scratch::new().pdfx("check", "").env("PATH", "").ran().ok();
     assert!(table.ends_with("A real job ran confined.\n"), "{table}");
+}
+
+#[test]
+fn a_socket_in_core_pattern_is_named() {
+    let table =
+        |pattern| Host::new().with_kernel_setting("core_pattern", pattern).pdfx("check").ok();
+    for (pattern, is_socket) in [("@/run/cores", true), ("@@/run/cores", true), ("core", false)] {
+        assert_eq!(table(pattern).contains("the socket in core_pattern"), is_socket, "{pattern}");
+    }
 }
 
 #[test]

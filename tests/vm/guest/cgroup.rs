@@ -62,6 +62,20 @@ impl Delegated {
         (child, self.groups().into_iter().find(has_tool).unwrap())
     }
 
+    /// The supervisor dies with a killed caller, so it is the next job that removes the group.
+    fn cancel(&self, mut caller: Child) {
+        caller.kill().unwrap();
+        caller.wait().unwrap();
+        let has_ended = |group: &PathBuf| {
+            fs::read_to_string(group.join("cgroup.events"))
+                .unwrap_or_default()
+                .contains("populated 0")
+        };
+        eventually("the job dies with its caller", || self.groups().iter().all(has_ended));
+        self.run(&self.option(), "true").ok();
+        assert_eq!(self.groups(), [] as [PathBuf; 0]);
+    }
+
     fn groups(&self) -> Vec<PathBuf> {
         [self.root.clone(), self.root.join("jobs")]
             .iter()
@@ -92,16 +106,14 @@ fn assert_refused(ran: Ran, cause: &str) {
 fn a_given_folder_gets_a_group_with_the_budgets() {
     for folder in CALLERS.map(Delegated::to) {
         let options = format!("{} --memory 64M --processes 10", folder.option());
-        let (mut caller, group) = folder.start_sleeper(&options);
+        let (caller, group) = folder.start_sleeper(&options);
         let value =
             |file| fs::read_to_string(group.join(file)).unwrap().trim().parse::<u64>().unwrap();
         assert_eq!(group.parent().unwrap(), folder.root.join("jobs"));
         assert!((64 << 20..=68 << 20).contains(&value("memory.max")));
         assert_eq!((value("pids.max"), value("memory.swap.max")), (11, 0));
         assert!(members(&folder.root.join("main")).contains(&caller.id().to_string()));
-        caller.kill().unwrap();
-        caller.wait().unwrap();
-        eventually("a killed caller's group is removed", || folder.groups().is_empty());
+        folder.cancel(caller);
     }
 }
 
@@ -220,12 +232,26 @@ fn without_clone3_the_job_is_still_in_its_group() {
             let ran = folder.run(&folder.option(), "cat /proc/self/cgroup");
             assert_eq!((back_end(&ran), &*ran.stdout), ("cgroup", "0::/\n"));
             folder.run(&format!("{} --memory 8M", folder.option()), ALLOCATE_96M).hits("memory");
-            let (mut caller, group) = folder.start_sleeper(&folder.option());
+            let (caller, group) = folder.start_sleeper(&folder.option());
             assert_eq!(members(&group).len(), 2, "init and the tool");
-            caller.kill().unwrap();
-            caller.wait().unwrap();
-            eventually("every group is removed", || folder.groups().is_empty());
+            folder.cancel(caller);
         }
     });
     filtered.join().unwrap();
+}
+
+#[test]
+#[ignore = "needs the test VM"]
+fn a_kill_for_an_outer_groups_memory_ends_as_the_memory_limit() {
+    for folder in CALLERS.map(Delegated::to) {
+        let options = format!("{} --memory 1G", folder.option());
+        let wrapper = format!("{ALLOCATE_96M}; exit 0");
+        folder.run(&options, &wrapper).ok();
+        fs::write(folder.root.join("jobs/memory.max"), "48M").unwrap();
+        folder.run(&options, &wrapper).hits("memory");
+        // As under Kubernetes, the kernel now kills every process there, and so init too.
+        fs::write(folder.root.join("jobs/memory.oom.group"), "1").unwrap();
+        folder.run(&options, &wrapper).hits("memory");
+        assert_eq!(folder.groups(), [] as [PathBuf; 0]);
+    }
 }

@@ -8,6 +8,7 @@ mod support;
 mod guest {
     mod cgroup;
     mod core_dumps;
+    mod enclosure;
     mod kernel;
 
     use std::process::Command;

@@ -1,6 +1,7 @@
 //! `serve`: warm jobs for any language, from a Unix socket or from JSON Lines on stdin.
 
 mod backlog;
+mod enclosure;
 mod lines;
 mod request;
 mod socket;
@@ -69,7 +70,9 @@ pub fn main(args: &Args) -> Result<u8> {
         );
         say(message, Some("raise it with `ulimit -n`, or LimitNOFILE= in a unit"));
     }
+    enclosure::make_room_for_job_groups();
     let sandbox = args.policy.builder_for_many()?.warm(capacity.warm).build()?;
+    let capacity = enclosure::fit_memory(capacity, &args.parallelism, sandbox.policy().memory);
     let programs = Programs(args.allow_program.clone());
     let Some(listener) = listener else {
         interrupt::listen(signals, || ())?;

@@ -3,6 +3,7 @@
 //! Contenders take turns within one run, so that they meet the same noise. Started as root, it
 //! first becomes an unprivileged user.
 
+mod ahead;
 mod budgets;
 mod chart;
 mod contenders;
@@ -26,6 +27,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("bwrap", launch::bwrap_front_end),
     ("server", server::latency),
     ("server-data", server::data),
+    ("ahead", ahead::latency),
+    ("ahead-cost", ahead::cost),
     ("tools", wide::tools),
     ("data", wide::data),
     ("scale", wide::scale),
@@ -84,9 +87,16 @@ fn main() {
     let pdfx_exec = std::env::var_os("PDFX_EXEC").unwrap_or(env!("CARGO_BIN_EXE_pdfx-exec").into());
     fs::copy(pdfx_exec, here.join("pdfx-exec")).unwrap();
     fs::copy(std::env::current_exe().unwrap(), here.join("bench")).unwrap();
-    for file in
-        ["fixtures/invoice.pdf", "fixtures/photo.jpg", "support/probe.c", "support/hoards.h"]
-            .map(|name| source.join("tests").join(name))
+    for file in [
+        "fixtures/invoice.pdf",
+        "fixtures/photo.jpg",
+        "fixtures/clip.mp4",
+        "fixtures/scan.png",
+        "fixtures/doc.docx",
+        "support/probe.c",
+        "support/hoards.h",
+    ]
+    .map(|name| source.join("tests").join(name))
     {
         fs::copy(&file, here.join(file.file_name().unwrap())).unwrap();
     }

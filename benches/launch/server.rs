@@ -9,7 +9,7 @@ use crate::Bench;
 use crate::contenders::{BWRAP, MINIJAIL, View, is_installed, peers_folder};
 use crate::measure::{Contender, by_turns, print, succeed};
 
-const CONNECT: &str = "pdfx-exec run --connect server.sock";
+pub const CONNECT: &str = "pdfx-exec run --connect server.sock";
 /// Long enough for the pool to be refilled.
 const REST: Duration = Duration::from_millis(8);
 
@@ -40,7 +40,7 @@ impl Drop for Server {
     }
 }
 
-fn rounds(usual: usize) -> usize {
+pub fn rounds(usual: usize) -> usize {
     std::env::var("PDFX_BENCH_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
 }
 

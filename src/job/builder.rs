@@ -30,6 +30,7 @@ pub struct SandboxBuilder {
     pub(crate) origin: Origin,
     pub(super) temp_dir: PathBuf,
     pub(super) warm: usize,
+    pub(super) ahead: usize,
     pub(super) max_jobs: usize,
 }
 
@@ -41,6 +42,7 @@ impl Default for SandboxBuilder {
             origin: Origin::default(),
             temp_dir: temp_dir.map_or_else(temp_dir_on_disk, PathBuf::from),
             warm: 0,
+            ahead: 0,
             max_jobs: 256,
         }
     }
@@ -165,6 +167,16 @@ impl SandboxBuilder {
     /// It has no effect with a kept workspace or the minimal view.
     pub fn warm(mut self, sandboxes: usize) -> Self {
         self.warm = sandboxes;
+        self
+    }
+
+    /// Keeps up to this many tools started, each in a fresh sandbox for one use. Default: 0.
+    ///
+    /// Once a command has come twice with the same variables, limits and input names, it is started
+    /// again and held at its first touch of an input. The next such command only does the rest.
+    /// It has no effect with the network, a kept or in-memory workspace, or seccomp off.
+    pub fn ahead(mut self, tools: usize) -> Self {
+        self.ahead = tools;
         self
     }
 

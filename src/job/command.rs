@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use super::ahead::Ahead;
 use super::connection::Connection;
+use super::held::{Held, Key};
 use super::job::State;
 use super::plans::Plans;
 use super::running::Running;
-use super::stdin_file::StdinFile;
+use super::stdin_file::{Blank, PlainFile};
 use super::stdio::{Kind, UserEnds};
 use super::verdict::Conditions;
 use super::{Budgets, Child, Outcome, Stdio};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::explain::Explanation;
-use crate::planner::{Blueprint, Program, rlimits};
-use crate::protocol::{self, Begin, Exec, Limits, Plan, WORK};
+use crate::planner::{Blueprint, Program, Watched, rlimits};
+use crate::protocol::{self, Begin, Control, Exec, Limits, Plan, WORK};
 
 /// The most that Linux takes for all arguments and variables together, with its largest stack.
 const MAX_COMMAND_BYTES: usize = 6 << 20;
@@ -183,25 +185,51 @@ impl Command {
         self.job.while_idle(|job| {
             let (plans, limits) = (job.plans.clone(), self.limits(job.workspace.limits)?);
             let (program, exec) = self.resolve(&plans.blueprint, &limits)?;
-            let suits = self.layout.is_none() && tracing == Tracing::Off && plans.blueprint.files.suits_any_sandbox(&program);
+            let budgets = Budgets::of(&job.backend);
+            let is_plain = self.layout.is_none() && tracing == Tracing::Off;
+            let stdin = stdio[0].descriptor(rustix::stdio::stdin()).cannot(ErrorKind::Stream, "read stdin")?;
+            let stdin = stdin.and_then(|stdin| PlainFile::new(stdin, &limits));
+            let (stdin_bytes, deadline) = (stdin.as_ref().map_or(0, |file| file.bytes), started.saturating_add(limits.timeout));
+            let run = |connection, pipes, file, warm, ahead| {
+                let span = tracing::info_span!(parent: &self.job.span, "command", program = ?program.path, warm, ahead);
+                let conditions = Conditions { started, limits, warm, ahead, plans: plans.clone(), budgets, span };
+                Running::new(self.job.clone(), connection, pipes, stdio, file, conditions)
+            };
+
+            let pool = job.pool.upgrade().filter(|_| is_plain);
+            let (mut ticket, held) = pool.as_ref().and_then(|pool| {
+                Ahead::take(pool, Key::new(job, &program, &exec, limits, stdin.is_some(), self.client)?, &program)
+            }).unzip();
+            if let (Some(mut held), Some(known), Some(pool)) = (held.flatten(), &mut ticket, pool) {
+                let key = known.key.clone();
+                if let Some(file) = held.claim(job, &key, deadline, stdin.as_ref()) {
+                    let Held { connection, pipes, resources: mut spare, .. } = held;
+                    // The warm sandbox belongs to the folder that the job has left.
+                    spare.warm = job.warm.take();
+                    let running = run(connection, pipes, file, true, true)?.begin(&Control::Resume, &self.future, ticket)?;
+                    if spare.warm.is_some() && spare.workspace.release(&key.listing).is_ok() {
+                        pool.put_back(spare);
+                    }
+                    return Ok((running, plans, program));
+                }
+                known.gained = Some(false);
+                held.discard();
+            }
+
+            let suits = is_plain && plans.blueprint.files.suits_any_sandbox(&program);
             let parked = job.warm.take().filter(|warm| suits && Instant::now() < warm.expiry && warm.connection.is_waiting());
             let warm = parked.is_some();
             let (connection, pipes) = match parked {
                 Some(warm) => (warm.connection, warm.pipes),
                 None => {
-                    let traced = (tracing == Tracing::On).then(|| plans.blueprint.traced_filter());
+                    let traced = (tracing == Tracing::On).then(|| plans.blueprint.watching_filter(Watched::LookUps));
                     Connection::launch(job, &program, self.layout.as_deref(), traced.transpose()?)?
                 }
             };
-            let span = tracing::info_span!(parent: &self.job.span, "command", program = ?program.path, warm);
-            let budgets = Budgets::of(&job.backend);
-            let conditions = Conditions { started, limits, warm, plans: plans.clone(), budgets, span };
-            let stdin = stdio[0].descriptor(rustix::stdio::stdin()).cannot(ErrorKind::Stream, "read stdin")?;
-            let file = stdin.and_then(|stdin| StdinFile::copy(stdin, &job.workspace));
-            let provided = job.workspace.begin(file.as_ref().map_or(0, |file| file.bytes))?;
-            let begin = Begin { exec, limits, deadline: conditions.deadline(), provided };
-            let running = Running::new(self.job.clone(), connection, pipes, stdio, file, conditions)?;
-            Ok((running.begin(begin, &self.future)?, plans, program))
+            let file = stdin.and_then(|stdin| stdin.copy_to(Blank::new(&job.workspace).ok()?));
+            let begin = Begin { exec, limits, deadline, provided: job.workspace.begin(stdin_bytes)?, hold: None };
+            let running = run(connection, pipes, file, warm, false)?;
+            Ok((running.begin(&Control::Begin(Box::new(begin)), &self.future, ticket)?, plans, program))
         })
     }
 

@@ -1,5 +1,6 @@
 //! The public API: a [`Sandbox`] makes [`Job`]s, which run [`Command`]s.
 
+mod ahead;
 mod backend;
 mod builder;
 mod check;
@@ -8,6 +9,7 @@ mod command;
 mod connection;
 mod denial;
 mod files;
+mod held;
 mod inlet;
 #[allow(clippy::module_inception, reason = "the folder and its central type share a name")]
 mod job;

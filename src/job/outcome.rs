@@ -29,6 +29,8 @@ pub struct Outcome {
     pub protections: Protections,
     /// Whether it ran in a sandbox from the warm pool.
     pub warm: bool,
+    /// Whether the tool was started [ahead](crate::SandboxBuilder::ahead) of the command.
+    pub ahead: bool,
     /// What the sandbox refused the tool. At most 33 kinds are listed.
     pub denied: Vec<Denial>,
     /// The limits that were really in force.

@@ -2,10 +2,11 @@
 //! and used once.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::SandboxBuilder;
+use super::ahead::Ahead;
 use super::backend::Backend;
 use super::connection::{Connection, Pipes};
 use super::plans::Plans;
@@ -26,6 +27,8 @@ pub struct Resources {
     pub warm: Option<WarmSandbox>,
     pub workspace: Workspace,
     pub plans: Arc<Plans>,
+    /// The pool whose held tools suit this job, if any do.
+    pub pool: Weak<Pool>,
     pub backend: Arc<Backend>,
 }
 
@@ -40,7 +43,7 @@ pub struct WarmSandbox {
 impl Resources {
     fn cold(backend: Arc<Backend>, plans: Arc<Plans>, policy: &Policy) -> Result<Self> {
         let workspace = backend.workspace(&plans.blueprint, policy.limits_in_force())?;
-        Ok(Self { warm: None, workspace, plans, backend })
+        Ok(Self { warm: None, workspace, plans, pool: Weak::new(), backend })
     }
 
     fn life_left(&self) -> Duration {
@@ -53,6 +56,7 @@ impl Resources {
 #[derive(Debug)]
 pub struct Pool {
     pub options: SandboxBuilder,
+    pub ahead: Ahead,
     backend: Mutex<Arc<Backend>>,
     /// Oldest first. `None` once the pool is closed.
     ready: Mutex<Option<VecDeque<Resources>>>,
@@ -63,6 +67,7 @@ impl Pool {
     pub fn new(options: SandboxBuilder) -> Result<Arc<Self>> {
         let backend = Mutex::new(Backend::start(&options)?);
         Ok(Arc::new(Self {
+            ahead: Ahead::new(options.ahead),
             options,
             backend,
             ready: Mutex::new(Some(VecDeque::new())),
@@ -79,7 +84,7 @@ impl Pool {
     }
 
     /// `policy` is the sandbox's, or tighter.
-    pub fn take(&self, policy: &Policy) -> Result<Resources> {
+    pub fn take(self: &Arc<Self>, policy: &Policy) -> Result<Resources> {
         let backend = self.backend()?;
         if !std::ptr::eq(policy, &self.options.policy)
             && !policy.confines_like(&self.options.policy)
@@ -88,19 +93,24 @@ impl Pool {
         }
         let warm = lock(&self.ready).as_mut().and_then(VecDeque::pop_front);
         self.changed.notify_one();
-        match warm.filter(|warm| Arc::ptr_eq(&warm.backend, &backend)) {
-            Some(mut warm) => {
-                warm.workspace.limits = policy.limits_in_force();
-                Ok(warm)
-            }
-            None => Resources::cold(backend.clone(), backend.plans()?, policy),
+        let mut resources = match warm.filter(|warm| Arc::ptr_eq(&warm.backend, &backend)) {
+            Some(warm) => warm,
+            None => Resources::cold(backend.clone(), backend.plans()?, policy)?,
+        };
+        resources.workspace.limits = policy.limits_in_force();
+        if self.options.ahead > 0 {
+            resources.pool = Arc::downgrade(self);
         }
+        Ok(resources)
+    }
+
+    pub fn cold(&self) -> Result<Resources> {
+        let backend = self.backend()?;
+        Resources::cold(backend.clone(), backend.plans()?, &self.options.policy)
     }
 
     pub fn build_warm(&self) -> Result<Resources> {
-        let backend = self.backend()?;
-        let mut resources =
-            Resources::cold(backend.clone(), backend.plans()?, &self.options.policy)?;
+        let mut resources = self.cold()?;
         let (mut connection, pipes) = Connection::launch(&resources, &Arc::default(), None, None)?;
         connection.wait_until_ready()?;
         resources.warm =
@@ -111,6 +121,15 @@ impl Pool {
     pub fn add(&self, warm: Resources) {
         if let Some(ready) = lock(&self.ready).as_mut() {
             ready.push_back(warm);
+        }
+    }
+
+    /// Takes back the oldest sandbox, from a job that has not used it.
+    pub fn put_back(&self, warm: Resources) {
+        if let Some(ready) =
+            lock(&self.ready).as_mut().filter(|ready| ready.len() < self.options.warm)
+        {
+            ready.push_front(warm);
         }
     }
 
@@ -151,5 +170,6 @@ impl Pool {
         let warm = lock(&self.ready).take();
         self.changed.notify_one();
         drop(warm);
+        self.ahead.close();
     }
 }

@@ -11,6 +11,7 @@ use rustix::event::{PollFlags, epoll};
 use rustix::io::Errno;
 
 use super::Outcome;
+use super::ahead::Ticket;
 use super::connection::{Connection, Pipes};
 use super::inlet::Inlet;
 use super::job::{State, wait_until_dead};
@@ -19,7 +20,7 @@ use super::stdin_file::StdinFile;
 use super::stdio::{Kind, Pumped};
 use super::verdict::{Conditions, Evidence};
 use crate::error::{Context, ErrorKind, Result};
-use crate::protocol::{self, Begin, Channel, Control, During, Event, Step};
+use crate::protocol::{self, Channel, Control, During, Event, Step};
 
 /// How long after the deadline the caller stops waiting for a supervisor that says nothing.
 const SILENCE: Duration = Duration::from_secs(20);
@@ -46,6 +47,7 @@ pub struct Running {
     conditions: Conditions,
     job: Arc<State>,
     connection: Connection,
+    ticket: Option<Ticket>,
 }
 
 impl Running {
@@ -94,14 +96,22 @@ impl Running {
             conditions,
             job,
             connection,
+            ticket: None,
         })
     }
 
-    pub(super) fn begin(mut self, command: Begin, future: &Option<Weak<()>>) -> Result<Self> {
+    /// `start` is [`Control::Begin`], or [`Control::Resume`] for a tool that was started ahead.
+    pub(super) fn begin(
+        mut self,
+        start: &Control,
+        future: &Option<Weak<()>>,
+        ticket: Option<Ticket>,
+    ) -> Result<Self> {
+        self.ticket = ticket;
         let channel = &self.connection.channel;
         self.job.set_running(channel, future, || {
             let stdin = Vec::from_iter(self.stdin_file.iter().map(StdinFile::for_tool));
-            let sent = channel.send(&Control::Begin(Box::new(command)), &stdin).during(Step::Spawn);
+            let sent = channel.send(start, &stdin).during(Step::Spawn);
             // A closed channel means that set-up has failed, and the reason is on its way.
             self.evidence.failure = sent.err().filter(|failure| !failure.is_hang_up());
         })?;
@@ -174,7 +184,7 @@ impl Running {
                     continue;
                 }
                 Ok(Some((Event::Ended(report), _))) => self.evidence.report = Some(report),
-                Ok(None) => {}
+                Ok(None | Some((Event::Claimed, _))) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
                 Err(error) => {
                     self.evidence.failure = Err::<(), _>(error).during(Step::Supervise).err()
@@ -219,7 +229,13 @@ impl Running {
             conditions,
             job,
             connection,
+            mut ticket,
         } = self;
+        if let (Some(ticket), Some(report), true) =
+            (&mut ticket, &evidence.report, conditions.ahead)
+        {
+            ticket.gained = Some(!report.lost_by_holding);
+        }
         if evidence.report.is_none() {
             wait_until_dead(&connection.channel)?;
             // The supervisor was killed, and the kernel is ending the job.

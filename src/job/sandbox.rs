@@ -18,14 +18,14 @@ pub struct Sandbox(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     pool: Arc<Pool>,
-    refiller: Option<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
     queue: Arc<Queue>,
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
         self.pool.close();
-        self.refiller.take().map(JoinHandle::join);
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
 }
 
@@ -40,21 +40,28 @@ impl Sandbox {
             return Err(Error::new(ErrorKind::InvalidPolicy, "max_jobs must be above 0"));
         }
         let queue = Queue::new(options.max_jobs);
-        let (pool, mut refiller) = (Pool::new(options)?, None);
-        let SandboxBuilder { origin, policy, warm, .. } = &pool.options;
+        let pool = Pool::new(options)?;
+        let mut inner = Inner { pool: pool.clone(), threads: Vec::new(), queue };
+        let mut spawn = |name: &str, work: fn(&Arc<Pool>)| {
+            let pool = pool.clone();
+            let thread = thread::Builder::new().name(name.into()).spawn(move || work(&pool));
+            thread
+                .cannot(ErrorKind::Launcher, "start a thread")
+                .map(|thread| inner.threads.push(thread))
+        };
+        let SandboxBuilder { origin, policy, warm, ahead, .. } = &pool.options;
         // A process that runs one job as its own launcher finds out by running it.
         if !matches!(origin, Origin::ThisProcess) {
             let trial = pool.build_warm()?;
             if *warm > 0 && policy.workspace.is_none() && policy.view == View::System {
                 pool.add(trial);
-                let pool = pool.clone();
-                let thread =
-                    thread::Builder::new().name("pdfx-pool".into()).spawn(move || pool.keep_full());
-                refiller =
-                    Some(thread.cannot(ErrorKind::Launcher, "start the warm pool's thread")?);
+                spawn("pdfx-pool", |pool| pool.keep_full())?;
+            }
+            if *ahead > 0 {
+                spawn("pdfx-ahead", |pool| pool.ahead.keep_started(pool))?;
             }
         }
-        Ok(Self(Arc::new(Inner { pool, refiller, queue })))
+        Ok(Self(Arc::new(inner)))
     }
 
     /// The policy in force, with its paths made absolute.
@@ -65,6 +72,11 @@ impl Sandbox {
     /// How many warm sandboxes are ready right now.
     pub fn warm_ready(&self) -> usize {
         self.0.pool.len()
+    }
+
+    /// How many tools are started ahead right now.
+    pub fn ahead_ready(&self) -> usize {
+        self.0.pool.ahead.waiting()
     }
 
     /// Makes a job with a workspace of its own. It waits while

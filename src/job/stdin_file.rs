@@ -1,47 +1,76 @@
 //! A plain file on stdin. The tool gets a copy, so it can seek and cannot reach the caller's file.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
+use crate::protocol::Limits;
 use crate::workspace::Workspace;
 
-pub struct StdinFile {
-    original: OwnedFd,
-    /// It has no name, and shares its position with the tool's stdin.
-    copy: OwnedFd,
+/// The caller's file.
+pub struct PlainFile {
+    file: OwnedFd,
+    position: u64,
     pub bytes: u64,
 }
 
-impl StdinFile {
-    /// `None` for any other stream, and for a file that cannot be copied. Those go through a pipe.
-    pub fn copy(original: OwnedFd, workspace: &Workspace) -> Option<Self> {
-        let stat = fs::fstat(&original).ok()?;
-        let (bytes, position) = (stat.st_size.unsigned_abs(), fs::tell(&original).ok()?);
-        if !FileType::from_raw_mode(stat.st_mode).is_file()
-            || position >= bytes
-            || bytes > workspace.limits.max_input
-        {
-            return None;
-        }
-        workspace.holder().map(|holder| holder.resize(u64::MAX, u64::MAX)).transpose().ok()?;
-        let how = OFlags::TMPFILE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
-        let written = fs::openat(workspace.folder(), ".", how, Mode::RUSR).ok()?;
+/// An empty file with no name in a workspace: one end to fill it, and the tool's.
+#[derive(Debug)]
+pub struct Blank(OwnedFd, OwnedFd);
+
+pub struct StdinFile {
+    original: OwnedFd,
+    /// It shares its position with the tool's stdin.
+    copy: OwnedFd,
+    bytes: u64,
+}
+
+impl PlainFile {
+    /// `None` for any other stream. That goes through a pipe, as does a file that cannot be copied.
+    pub fn new(file: OwnedFd, limits: &Limits) -> Option<Self> {
+        let stat = fs::fstat(&file).ok()?;
+        let (bytes, position) = (stat.st_size.unsigned_abs(), fs::tell(&file).ok()?);
+        let is_plain = FileType::from_raw_mode(stat.st_mode).is_file();
+        (is_plain && position < bytes && bytes <= limits.max_input).then_some(Self {
+            file,
+            position,
+            bytes,
+        })
+    }
+
+    pub fn copy_to(&self, Blank(written, copy): Blank) -> Option<StdinFile> {
         let mut copied = 0;
-        while copied < bytes {
-            let rest = (bytes - copied) as usize;
-            if fs::sendfile(&written, &original, Some(&mut copied), rest).ok()? == 0 {
+        while copied < self.bytes {
+            let rest = (self.bytes - copied) as usize;
+            if fs::sendfile(&written, &self.file, Some(&mut copied), rest).ok()? == 0 {
                 break;
             }
         }
-        workspace.give_to_tool(written.as_fd()).ok()?;
-        let path = format!("/proc/thread-self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&written));
-        let copy = fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        fs::seek(&copy, SeekFrom::Start(position)).ok()?;
-        Some(Self { original, copy, bytes })
+        fs::seek(&copy, SeekFrom::Start(self.position)).ok()?;
+        Some(StdinFile { original: self.file.try_clone().ok()?, copy, bytes: self.bytes })
     }
+}
 
+impl Blank {
+    pub fn new(workspace: &Workspace) -> io::Result<Self> {
+        workspace.holder().map(|holder| holder.resize(u64::MAX, u64::MAX)).transpose()?;
+        let how = OFlags::TMPFILE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
+        let written = fs::openat(workspace.folder(), ".", how, Mode::RUSR)?;
+        workspace.give_to_tool(written.as_fd())?;
+        let path = format!("/proc/thread-self/fd/{}", written.as_raw_fd());
+        Ok(Self(written, fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?))
+    }
+}
+
+impl AsFd for Blank {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.1.as_fd()
+    }
+}
+
+impl StdinFile {
     pub fn for_tool(&self) -> BorrowedFd<'_> {
         self.copy.as_fd()
     }

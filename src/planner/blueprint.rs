@@ -105,11 +105,11 @@ impl Blueprint {
     }
 
     /// The filter for `explain`, which reports what the real one would refuse.
-    pub fn traced_filter(&self) -> Result<Filter> {
+    pub fn watching_filter(&self, watched: filter::Watched) -> Result<Filter> {
         let table = syscall_table(&self.policy, self.landlock_abi())?.ok_or_else(|| {
             Error::new(ErrorKind::InvalidPolicy, "explain needs seccomp to be on")
         })?;
-        Ok(filter::compile_traced(table))
+        Ok(filter::compile_watching(table, watched))
     }
 }
 

@@ -8,7 +8,7 @@ use super::bpf::{Builder, Label};
 use super::syscalls::{ALLOWED, Action, REFUSED, Rule, Sockets, Test, conditional, deny};
 pub use crate::protocol::filter::NATIVE as ARCHITECTURE;
 use crate::protocol::filter::{self as bpf, Filter, Handler};
-use crate::supervisor::TAKES_PATH;
+use crate::supervisor::{hold, paths};
 
 impl Action {
     pub fn to_return_value(self) -> u32 {
@@ -133,12 +133,50 @@ fn first_match(
     if loaded == Some(word) { branch } else { builder.then(bpf::LOAD, word, branch) }
 }
 
-/// For `explain`: a filter that also hands the supervisor every call that names a path. The supervisor
-/// then answers as the real filter would.
-pub fn compile_traced(mut table: Vec<Rule>) -> Filter {
-    for (call, _) in TAKES_PATH.iter().copied().flatten() {
-        table[call.id() as usize] =
-            Rule { cases: Vec::new(), otherwise: Action::Notify(Handler::Allow) };
+/// What the supervisor needs to see of a job, beyond the usual.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Watched {
+    /// For `explain`: the files that it looks for.
+    LookUps,
+    /// For a hold: each call that could tell whether its inputs are there.
+    Inputs { stdin_is_file: bool },
+}
+
+/// A filter that hands the supervisor those calls too. It then answers as the real filter would.
+pub fn compile_watching(mut table: Vec<Rule>, watched: Watched) -> Filter {
+    let names =
+        |table: &'static paths::Table| table.iter().copied().flatten().map(|row| (row.0, None));
+    let mut calls = Vec::from_iter(names(paths::LOOKS_UP));
+    if let Watched::Inputs { stdin_is_file } = watched {
+        let rows = |table: &'static [&[(Sysno, u8)]]| table.iter().copied().flatten();
+        calls.extend(names(paths::CHANGES));
+        calls.extend(hold::SETS_TIMER.iter().chain(hold::LISTS).map(|call| (*call, None)));
+        // A wait without a timeout needs no hold. Only `poll` takes its timeout as a number.
+        let limited = |call: Sysno, index| {
+            if call.name() == "poll" {
+                Test::AtMost(index, i32::MAX as u32)
+            } else {
+                Test::NotNull(index)
+            }
+        };
+        calls.extend(rows(hold::POLLS).map(|&(call, index)| (call, Some(limited(call, index)))));
+        calls.extend(
+            rows(hold::USES_FILE)
+                .filter(|_| stdin_is_file)
+                .map(|&(call, index)| (call, Some(Test::Is(index, 0)))),
+        );
+    }
+    for (call, test) in calls {
+        let rule = &mut table[call.id() as usize];
+        let cases = rule.cases.iter().cloned().chain([(Vec::new(), rule.otherwise)]);
+        let show = |(tests, action): (Vec<Test>, Action)| {
+            let is_allowed = matches!(action, Action::Allow | Action::Notify(Handler::Open));
+            let shown = is_allowed.then(|| {
+                (tests.iter().copied().chain(test).collect(), Action::Notify(Handler::Allow))
+            });
+            shown.into_iter().chain([(tests, action)])
+        };
+        rule.cases = Vec::from_iter(cases.flat_map(show));
     }
     compile(&table)
 }

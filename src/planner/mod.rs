@@ -27,6 +27,7 @@ mod view;
 pub use crate::protocol::{Access, HOME, IdMap, Mount, MountKind, SCRATCH, WORK};
 pub use blueprint::Blueprint;
 pub use environment::Environment;
+pub use filter::Watched;
 pub use host_files::HostFiles;
 pub use own_mounts::split_off_root;
 pub use program::Program;

@@ -68,7 +68,7 @@ pub enum Handler {
     FileSizeSignal,
     /// Opens `/dev/stdout` and its kind. A job with a `/proc` needs no help with that.
     Open,
-    /// Allows it. Only `explain` asks to see such calls.
+    /// Allows it. Only `explain` and a hold ask to see such calls.
     Allow,
 }
 

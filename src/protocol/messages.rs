@@ -29,7 +29,7 @@ pub struct Launch {
     pub root: Root,
     /// The delegated folder in which the job's own cgroup is made.
     pub cgroup: Option<OsString>,
-    /// The real filter, when the plan's has been rewritten to report to `explain`.
+    /// The real filter, when the plan's has been rewritten to show the supervisor more calls.
     pub traced_filter: Option<Filter>,
 }
 
@@ -52,6 +52,10 @@ pub enum Control {
     Begin(Box<Begin>),
     /// Signal every process, and kill those that are left after `grace`.
     Stop { signal: i32, grace: Duration },
+    /// The request for a held tool has come. Its inputs are put in place after [`Event::Claimed`].
+    Claim { deadline: Duration, provided: Tally },
+    /// The inputs are in place.
+    Resume,
 }
 
 /// The command and its limits. They come last, so that a waiting sandbox suits any.
@@ -62,6 +66,16 @@ pub struct Begin {
     pub deadline: Duration,
     /// What the workspace holds that is not charged to the job.
     pub provided: Tally,
+    pub hold: Option<Hold>,
+}
+
+/// For a tool that is started ahead of its request.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hold {
+    /// The inputs' names in the workspace itself.
+    pub names: Vec<OsString>,
+    /// Paths under which what the tool has seen must be unchanged when the request comes.
+    pub changing: Vec<OsString>,
 }
 
 impl Channel {
@@ -72,7 +86,7 @@ impl Channel {
 }
 
 /// What the confined process becomes.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exec {
     /// Paths to try in turn, as `execvp` does.
     pub candidates: Vec<CString>,
@@ -139,6 +153,8 @@ pub enum Ending {
 pub enum Event {
     /// Every protection is in place, and the sandbox waits for its command. Init's pidfd is attached.
     Ready,
+    /// The held tool can serve the request.
+    Claimed,
     /// Every process of the job is dead.
     Ended(Report),
 }
@@ -164,6 +180,8 @@ pub struct Report {
     /// What was left in the job's own tmpfs mounts.
     pub scratch: Tally,
     pub trace: Trace,
+    /// Whether a tool that was started ahead would have done better with a cold start.
+    pub lost_by_holding: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

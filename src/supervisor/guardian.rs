@@ -11,11 +11,13 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use super::calls::hold::{HOLD_CHECK, Holder, Phase};
 use super::calls::{self, Dispatcher};
 use super::cgroup::Group;
 use super::meter::{FIRST_LOOK, Folders, Host, Job, Readings, Watchdog, most_sessions};
 use super::{confine, report, start};
 use crate::jail::Jail;
+use crate::lock;
 use crate::protocol::{
     self, Begin, Channel, Control, During, Event, Failure, Intervention, Launch,
 };
@@ -158,16 +160,27 @@ impl Guardian<'_> {
     fn obey(&mut self) -> Result<bool, Failure> {
         match self.caller.receive().during(Step::Supervise)? {
             Some((Control::Begin(command), mut stdin)) => {
-                self.deadline = command.deadline;
-                let own = self
-                    .deadline
-                    .saturating_add(OWN_GRACE)
-                    .min(Duration::from_secs(u32::MAX.into()));
-                self.timer
-                    .set(Expiration::OneShot(own.into()), TimerSetTimeFlags::TFD_TIMER_ABSTIME)
-                    .during(Step::Supervise)?;
+                self.set_deadline(command.deadline)?;
                 self.command = Some((command, stdin.pop()));
                 self.start_tool()?;
+            }
+            Some((Control::Claim { deadline, provided }, _)) => {
+                let holder = self.dispatcher.as_mut().and_then(|calls| calls.holder.as_mut());
+                let held =
+                    self.job.as_deref().zip(holder).filter(|_| self.report.intervention.is_none());
+                match held.and_then(|(job, holder)| holder.claim(job).then_some(job)) {
+                    Some(job) => {
+                        *lock(&job.provided) = provided;
+                        self.set_deadline(deadline)?;
+                        self.caller.send(&Event::Claimed, &[]).during(Step::Supervise)?;
+                    }
+                    None => self.kill(Intervention::Cancelled),
+                }
+            }
+            Some((Control::Resume, _)) => {
+                let mut held = self.dispatcher.iter_mut().zip(&self.job);
+                held.try_for_each(|(dispatcher, job)| dispatcher.resume(job))
+                    .during(Step::Supervise)?;
             }
             Some((Control::Stop { signal, grace }, _)) if self.job.is_some() => {
                 self.report.intervention.get_or_insert(Intervention::Cancelled);
@@ -180,6 +193,14 @@ impl Guardian<'_> {
             }
         }
         Ok(true)
+    }
+
+    fn set_deadline(&mut self, deadline: Duration) -> Result<(), Failure> {
+        self.deadline = deadline;
+        let own = deadline.saturating_add(OWN_GRACE).min(Duration::from_secs(u32::MAX.into()));
+        self.timer
+            .set(Expiration::OneShot(own.into()), TimerSetTimeFlags::TFD_TIMER_ABSTIME)
+            .during(Step::Supervise)
     }
 
     /// Returns whether the job goes on.
@@ -218,7 +239,7 @@ impl Guardian<'_> {
             .zip(self.command.take())
             .ok_or(Errno::INVAL)
             .during(Step::Supervise)?;
-        let Begin { exec, limits, provided, .. } = *command;
+        let Begin { exec, limits, provided, hold, .. } = *command;
         self.group.iter_mut().try_for_each(|group| group.begin(&limits)).during(Step::Cgroup)?;
         let (host_at_start, hosts_meminfo) = Host::read(workspace.as_fd()).during(Step::Measure)?;
         let is_workspace = |mount: &&Mount| {
@@ -228,7 +249,7 @@ impl Guardian<'_> {
             began: protocol::now(),
             host_at_start,
             limits,
-            provided,
+            provided: Mutex::new(provided),
             folders: Folders::new(workspace, scratch, stdin).during(Step::Measure)?,
             workspace_paths: Vec::from_iter(
                 self.launch.plan.mounts.iter().filter(is_workspace).map(|mount| mount.path.clone()),
@@ -242,6 +263,11 @@ impl Guardian<'_> {
         if let Some(file) = meminfo {
             rustix::io::write(file, calls::meminfo(&hosts_meminfo, job).as_bytes())
                 .during(Step::Supervise)?;
+        }
+        if let Some(hold) = hold {
+            let dispatcher = self.dispatcher.as_mut().ok_or(Errno::BUSY).during(Step::Seccomp)?;
+            (dispatcher.trace, dispatcher.holder) =
+                (None, Some(Holder::new(hold, job).during(Step::Measure)?));
         }
         self.next_check = job.began + FIRST_LOOK;
         let stdin = Vec::from_iter(job.folders.stdin.iter().map(|(file, _)| file.as_fd()));
@@ -267,6 +293,14 @@ impl Guardian<'_> {
             if dispatcher.is_holding() {
                 watchdog.scan_now();
                 self.next_check = protocol::now() + HELD_CHECK;
+            }
+        }
+        let holder = self.dispatcher.as_mut().and_then(|calls| calls.holder.as_mut());
+        if let Some(holder) = holder.filter(|holder| holder.phase == Phase::Waiting) {
+            self.next_check = self.next_check.min(protocol::now() + HOLD_CHECK);
+            if !holder.is_resting(job) {
+                self.kill(Intervention::Cancelled);
+                return Ok(());
             }
         }
         if let Some(group) = &self.group {

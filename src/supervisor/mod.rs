@@ -19,7 +19,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal};
 
-pub use calls::TAKES_PATH;
+pub use calls::{hold, paths};
 
 use crate::jail::{Jail, open_proc};
 use crate::protocol::{

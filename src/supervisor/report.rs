@@ -41,6 +41,7 @@ pub fn complete(
     }
     let mut programs = 0;
     if let Some(dispatcher) = dispatcher {
+        report.lost_by_holding = dispatcher.holder.is_some_and(|holder| holder.has_lost());
         (report.denied, report.trace) = (dispatcher.denied, dispatcher.trace.unwrap_or_default());
         programs = dispatcher.made_executables;
         // The file may be gone by now.

@@ -41,7 +41,8 @@ pub struct Listener(OwnedFd);
 
 /// A syscall that waits for an answer.
 pub struct Notification {
-    id: u64,
+    /// One more than that of the filter's previous notification.
+    pub id: u64,
     pub thread: u32,
     pub number: u32,
     pub arguments: [u64; 6],

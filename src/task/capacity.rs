@@ -6,24 +6,33 @@ use rustix::process::{Resource, getrlimit};
 const FIXED: usize = 32;
 /// A job's pipes, channels and relays, or the walk that removes its folder, and its client's files.
 const PER_JOB: usize = 48;
-const PER_WARM: usize = 10;
+/// A warm sandbox, or a tool that is started ahead.
+const PER_WARM: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Capacity {
     pub jobs: usize,
     pub warm: usize,
+    pub ahead: usize,
     /// The descriptors that are left for clients whose jobs are not running.
     pub spare: usize,
 }
 
 impl Capacity {
-    /// As many of `jobs` and `warm` as this process's limit allows, and at least one job.
-    pub fn fit(jobs: usize, warm: usize) -> Self {
+    /// As many of `jobs`, `warm` and `ahead` as this process's limit allows, and at least one job.
+    pub fn fit(jobs: usize, warm: usize, ahead: usize) -> Self {
         let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
         let free = limit.unwrap_or(usize::MAX).saturating_sub(FIXED);
         let share = free - free / 4;
         let jobs = jobs.min(share / PER_JOB).max(1);
-        let warm = warm.min(share.saturating_sub(jobs * PER_JOB) / PER_WARM);
-        Self { jobs, warm, spare: free.saturating_sub(jobs * PER_JOB + warm * PER_WARM) }
+        let parked = share.saturating_sub(jobs * PER_JOB) / PER_WARM;
+        let warm = warm.min(parked);
+        let ahead = ahead.min(parked - warm);
+        Self {
+            jobs,
+            warm,
+            ahead,
+            spare: free.saturating_sub(jobs * PER_JOB + (warm + ahead) * PER_WARM),
+        }
     }
 }

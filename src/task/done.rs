@@ -68,6 +68,7 @@ pub struct Facts {
     /// Null if no tool ran.
     pub protections: Value,
     pub warm: bool,
+    pub ahead: bool,
     pub denied: Vec<Denial>,
     /// By policy key, as a policy file spells them. Null if no tool ran.
     pub limits: Value,
@@ -115,6 +116,7 @@ impl From<Outcome> for Ran {
                 stderr_truncated: outcome.stderr_truncated,
                 protections: json!(outcome.protections),
                 warm: outcome.warm,
+                ahead: outcome.ahead,
                 denied: outcome.denied,
                 limits: outcome.limits.entries().into_iter().collect(),
             },

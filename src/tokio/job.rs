@@ -49,6 +49,11 @@ impl Sandbox {
         self.0.warm_ready()
     }
 
+    /// How many tools are started ahead right now.
+    pub fn ahead_ready(&self) -> usize {
+        self.0.ahead_ready()
+    }
+
     async fn admit(&self, policy: Option<Policy>) -> Result<Job> {
         let (permit, sandbox) = (self.0.permit().await, self.0.clone());
         unblock(move || sandbox.admit(permit, policy.as_ref()))

@@ -4,6 +4,7 @@
 //! descriptor, one name at a time, and only while no process of the job is alive.
 
 mod deliver;
+mod handover;
 mod inputs;
 mod kept;
 mod memory;
@@ -21,6 +22,7 @@ use rustix::fs::{self, FileType, Gid, Mode, Statx, Uid};
 use rustix::io::Errno;
 
 pub use deliver::{Delivered, Delivery, Replace};
+pub use handover::{Listing, Padding};
 pub use inputs::Source;
 pub use memory::Holder;
 pub use name::Name;

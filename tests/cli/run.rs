@@ -20,7 +20,7 @@ fn report_has_the_documented_shape() {
         json!([true, true, false])
     );
     let expected = json!({"version": 1, "status": "exited", "exit_code": 0, "signal": null, "limit": null, "error": null, "usage": null,
-        "stderr_truncated": false, "outputs": [{"name": "out", "path": "./out", "bytes": 4}], "protections": null, "warm": false, "queued_ms": 0.0, "denied": [], "limits": null, "exit_status": 0});
+        "stderr_truncated": false, "outputs": [{"name": "out", "path": "./out", "bytes": 4}], "protections": null, "warm": false, "ahead": false, "queued_ms": 0.0, "denied": [], "limits": null, "exit_status": 0});
     assert_eq!(report, expected);
 }
 

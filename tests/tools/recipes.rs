@@ -1,5 +1,6 @@
 //! Each recipe of the manual, and tools that the view was not written for, under default options.
 
+use crate::ahead::same_ahead_as_cold;
 use crate::desk::{Desk, MANUAL, recipe, same_both_ways};
 use crate::setups::own_font;
 
@@ -16,6 +17,7 @@ macro_rules! recipes {
             fn $test() {
                 let text = same_both_ways(recipe($heading)).text($output);
                 assert!(text.contains($piece), "{text}");
+                same_ahead_as_cold("", $heading);
             }
         )*
     };
@@ -69,11 +71,12 @@ fn tools_without_a_recipe_are_the_same() {
 #[test]
 #[ignore = "needs qpdf and poppler-utils"]
 fn password_on_stdin_opens_a_locked_pdf() {
-    let script = format!(
-        "PASSWORD='open sesame'; qpdf --encrypt \"$PASSWORD\" owner 256 -- {:?} locked.pdf\n{}",
+    let lock = format!(
+        "PASSWORD='open sesame'; qpdf --encrypt \"$PASSWORD\" owner 256 -- {:?} locked.pdf",
         crate::support::fixture("mixed.pdf"),
-        recipe(PASSWORD)
     );
+    same_ahead_as_cold(&lock, PASSWORD);
+    let script = format!("{lock}\n{}", recipe(PASSWORD));
     let desk = Desk::sandboxed(&script);
     desk.sh(&script).ok();
     assert!(desk.text("locked.txt").contains("請求書"));
@@ -83,6 +86,7 @@ fn password_on_stdin_opens_a_locked_pdf() {
 #[ignore = "needs poppler-utils, fontconfig and fonts-liberation"]
 fn tenants_fonts_reach_only_the_jobs_that_are_given_them() {
     let script = recipe(TENANT_FONTS);
+    same_ahead_as_cold(&own_font("tenant/fonts"), TENANT_FONTS);
     let ask = "fc-match 'Zyberation Mono' family";
     let desk = Desk::sandboxed(script);
     desk.sh(&format!("{}\n{script}", own_font("tenant/fonts"))).ok();

@@ -2,22 +2,21 @@
 //!
 //! What it allows depends on registers alone. A tool can change its memory after we have read it.
 
+pub mod hold;
 mod machine;
+pub mod paths;
 mod trace;
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, OsStr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use syscalls::Sysno;
 
 pub use machine::meminfo;
-pub use trace::TAKES_PATH;
 
+use self::hold::{Holder, Phase};
 use super::meter::{Job, field, read};
 use crate::lock;
 use crate::protocol::filter::NATIVE;
@@ -39,6 +38,8 @@ pub struct Dispatcher<'a> {
     pub made_executables: u64,
     pub sent_file_size_signal: bool,
     pub trace: Option<Trace>,
+    /// For a tool that was started ahead.
+    pub holder: Option<Holder>,
 }
 
 enum Reply {
@@ -74,6 +75,7 @@ impl<'a> Dispatcher<'a> {
             made_executables: 0,
             sent_file_size_signal: false,
             trace,
+            holder: None,
         }
     }
 
@@ -87,7 +89,22 @@ impl<'a> Dispatcher<'a> {
     }
 
     pub fn answer_next(&mut self, job: &Job) -> Result<(), Errno> {
-        unless_gone(self.listener.receive().and_then(|call| self.answer(call, job)))
+        unless_gone(self.listener.receive().and_then(|call| {
+            let passed = match &mut self.holder {
+                Some(holder) => holder.pass(call, job),
+                None => Some(call),
+            };
+            passed.map_or(Ok(()), |call| self.answer(call, job))
+        }))
+    }
+
+    /// Lets a tool that was started ahead go on.
+    pub fn resume(&mut self, job: &Job) -> Result<(), Errno> {
+        if let Some(holder) = &mut self.holder {
+            holder.phase = Phase::Resumed;
+            self.held.append(&mut holder.held);
+        }
+        self.retry_held(job)
     }
 
     pub fn retry_held(&mut self, job: &Job) -> Result<(), Errno> {
@@ -193,17 +210,10 @@ fn unless_gone(answered: Result<(), Errno>) -> Result<(), Errno> {
     )
 }
 
-/// The path that argument `index` points to, if it is shorter than `N` bytes.
-fn path_in_memory<const N: usize>(call: &Notification, index: usize) -> Option<PathBuf> {
-    let mut bytes = [0; N];
-    let length = call.read(call.arguments[index], &mut bytes).ok()?;
-    Some(OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes[..length]).ok()?.to_bytes()).into())
-}
-
 /// Where `/dev/stdout` and `/dev/fd` would dangle, gives the process a copy of its own descriptor.
 fn reopen_own(call: &Notification, job: &Job) -> Option<Reply> {
     let index = usize::from(i64::from(call.number) == libc::SYS_openat);
-    let path = path_in_memory::<32>(call, index)?;
+    let path = paths::in_memory::<32>(call, index)?;
     let number = match path.to_str()? {
         "/dev/stdin" => 0,
         "/dev/stdout" => 1,

@@ -13,6 +13,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 use super::processes::Process;
 use super::watchdog::Job;
 use super::{KIB, field, read, unless_gone};
+use crate::lock;
 use crate::protocol::Tally;
 use crate::sys;
 use crate::tree::{Next, tally};
@@ -198,14 +199,14 @@ impl Taker<'_> {
         let mut named = Tally::default();
         let walked = tally(folders.workspace.as_fd(), limits.file_size, |_, _, so_far| {
             named = *so_far;
-            Ok(so_far.minus(*provided).exceeds(limits).map_or(Next::Continue, |_| Next::Stop))
+            Ok(so_far.minus(*lock(provided)).exceeds(limits).map_or(Next::Continue, |_| Next::Stop))
         });
         match walked {
             // A deep folder moved during the walk.
             Err(Errno::STALE) => self.census.has_unseen_files = true,
             walked => named = walked?,
         }
-        self.census.disk = self.census.disk.plus(named).minus(*provided);
+        self.census.disk = self.census.disk.plus(named).minus(*lock(provided));
         Ok(())
     }
 }

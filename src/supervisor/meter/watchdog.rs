@@ -33,7 +33,7 @@ pub struct Job {
     pub host_at_start: Host,
     pub limits: Limits,
     /// What the workspace holds that is not charged to the job.
-    pub provided: Tally,
+    pub provided: Mutex<Tally>,
     pub folders: Folders,
     /// Where the tool sees the workspace, or a part of it.
     pub workspace_paths: Vec<OsString>,

@@ -41,6 +41,9 @@ pub struct Args {
     /// How many sandboxes are kept ready [default: as many as jobs, up to 8]
     #[arg(long, value_name = "N")]
     warm: Option<usize>,
+    /// How many tools are kept started, for commands that come again
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    ahead: usize,
     /// Run only this program, and others named so
     #[arg(long, value_name = "NAME")]
     allow_program: Vec<OsString>,
@@ -62,7 +65,7 @@ pub fn main(args: &Args) -> Result<u8> {
             .with_hint("pass --socket PATH"));
     }
     let jobs = args.parallelism.workers();
-    let capacity = Capacity::fit(jobs, args.warm.unwrap_or(jobs.min(USUAL_MOST_WARM)));
+    let capacity = Capacity::fit(jobs, args.warm.unwrap_or(jobs.min(USUAL_MOST_WARM)), args.ahead);
     if capacity.jobs < jobs {
         let message = format!(
             "the limit on open files has room for {} of {jobs} jobs at a time",
@@ -71,7 +74,8 @@ pub fn main(args: &Args) -> Result<u8> {
         say(message, Some("raise it with `ulimit -n`, or LimitNOFILE= in a unit"));
     }
     enclosure::make_room_for_job_groups();
-    let sandbox = args.policy.builder_for_many()?.warm(capacity.warm).build()?;
+    let sandbox =
+        args.policy.builder_for_many()?.warm(capacity.warm).ahead(capacity.ahead).build()?;
     let capacity = enclosure::fit_memory(capacity, &args.parallelism, sandbox.policy().memory);
     let programs = Programs(args.allow_program.clone());
     let Some(listener) = listener else {

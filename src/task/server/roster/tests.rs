@@ -3,7 +3,7 @@ use std::os::unix::net::UnixStream;
 use super::*;
 
 fn roster(jobs: usize, max_queued: usize) -> Roster {
-    Roster::new(Capacity { jobs, warm: 0, spare: usize::MAX }, max_queued)
+    Roster::new(Capacity { jobs, warm: 0, ahead: 0, spare: usize::MAX }, max_queued)
 }
 
 fn arrive(roster: &Roster, uid: u32) -> Visit<'_> {
@@ -63,7 +63,7 @@ fn turn_of_a_stuck_thread_passes_on_when_it_runs_out() {
 
 #[test]
 fn queue_ends_where_the_descriptors_do_and_leaves_room_for_a_health_check() {
-    let roster = Roster::new(Capacity { jobs: 1, warm: 0, spare: 100 }, 999);
+    let roster = Roster::new(Capacity { jobs: 1, warm: 0, ahead: 0, spare: 100 }, 999);
     let visits: Vec<_> = (0..110).map(|_| queue(&roster, 1)).collect();
     assert_eq!(visits.iter().position(is_dismissed), Some(101));
     assert!(!is_dismissed(&arrive(&roster, 1)));

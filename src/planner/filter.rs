@@ -150,7 +150,13 @@ pub fn compile_watching(mut table: Vec<Rule>, watched: Watched) -> Filter {
     if let Watched::Inputs { stdin_is_file } = watched {
         let rows = |table: &'static [&[(Sysno, u8)]]| table.iter().copied().flatten();
         calls.extend(names(paths::CHANGES));
-        calls.extend(hold::SETS_TIMER.iter().chain(hold::LISTS).map(|call| (*call, None)));
+        calls.extend(hold::LISTS.iter().map(|call| (*call, None)));
+        // `alarm(0)` only cancels.
+        calls.extend(
+            hold::SETS_TIMER
+                .iter()
+                .map(|call| (*call, (call.name() == "alarm").then_some(Test::NotNull(0)))),
+        );
         // A wait without a timeout needs no hold. Only `poll` takes its timeout as a number.
         let limited = |call: Sysno, index| {
             if call.name() == "poll" {

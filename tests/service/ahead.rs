@@ -65,7 +65,6 @@ fn every_way_to_an_input_gives_what_a_cold_run_gives() {
         "echo more >> in.txt",
         "rm in.txt; mkdir folder; ls",
         "cat in.txt > one & cat folder/inner.txt > two & wait",
-        "timeout 0.1 cat in.txt",
         "cat $LINKS/file",
         "cat $LINKS/folder/inner.txt",
     ] {
@@ -105,7 +104,6 @@ fn tool_waits_for_stdin_of_each_kind() {
     let piped = || Stdio::bytes("from a pipe\n");
     for (script, stdin, expected) in [
         ("cat", &piped as &dyn Fn() -> Stdio, "from a pipe\n"),
-        ("bash -c 'read -t 0.1 line; echo $line'", &piped, "from a pipe\n"),
         ("cat", &from_file, "from a file\n"),
         ("stat -Lc %s /dev/stdin", &from_file, "12\n"),
         ("tail -c 5", &from_file, "file\n"),
@@ -121,6 +119,17 @@ fn tool_waits_for_stdin_of_each_kind() {
                 "{script}"
             );
         }
+    }
+}
+
+#[test]
+fn tool_that_keeps_time_runs_cold() {
+    let scratch = Scratch::new();
+    for script in ["timeout 9 cat", "bash -c 'read -t 9 line; echo $line'"] {
+        let outcome = run_with(&primed(scratch.builder(), script), script, "", |command| {
+            command.stdin(Stdio::bytes("line\n"));
+        });
+        assert_eq!((outcome.ahead, &outcome.stdout[..]), (false, &b"line\n"[..]), "{script}");
     }
 }
 
@@ -165,7 +174,7 @@ fn deadline_starts_with_the_request_and_earlier_usage_counts() {
     let timeout = Duration::from_secs(2);
     let script = "head -c 20M /dev/zero > /tmp/held; sleep $(cat in.txt)";
     let sandbox = scratch.builder().timeout(timeout).ahead(1).build().unwrap();
-    [(); 2].map(|()| run(&sandbox, script, "0"));
+    let _ = [(); 2].map(|()| run(&sandbox, script, "0"));
     await_start(&sandbox);
     std::thread::sleep(timeout);
     let outcome = run(&sandbox, script, "0");
@@ -209,7 +218,7 @@ fn tool_that_ends_or_does_not_rest_is_discarded_and_then_left_alone() {
     let spins = "while :; do :; done & cat in.txt";
     let sandbox = primed(scratch.builder(), spins);
     let ends = scratch.builder().ahead(1).build().unwrap();
-    [(); 2].map(|()| run(&ends, "echo done", ""));
+    let _ = [(); 2].map(|()| run(&ends, "echo done", ""));
     for (sandbox, script) in [(sandbox, spins), (ends, "echo done")] {
         let mut idle = 0;
         eventually("it is no longer started", || {

@@ -19,7 +19,8 @@ fn other_document(path: &Path) -> Vec<u8> {
         "jpg" => fs::read(fixture("scan.png")).unwrap(),
         "png" => fs::read(fixture("photo.jpg")).unwrap(),
         "docx" => fs::read(fixture("doc.md")).unwrap(),
-        "ps" | "tex" | "md" => with("4711", "815 and 16"),
+        "ps" | "tex" => with("4711", "815 and 16"),
+        "md" => [&same[..], b"more words\n"].concat(),
         "srt" => with("-->", "--> 00:00:09,000\nOther\n\n2\n00:00:10,000 -->"),
         _ => same,
     }
@@ -51,7 +52,8 @@ fn run(
     }
     tool.args(&command[2..]).env("OMP_THREAD_LIMIT", "1").stdin(Stdio::bytes("open sesame\n"));
     let outcome = tool.run().unwrap();
-    assert_eq!(outcome.ahead, ahead, "{command:?}");
+    // Haskell's runtime sets a timer first, so pandoc must run cold.
+    assert_eq!(outcome.ahead, ahead && command[1] != "pandoc", "{command:?}");
     assert!(is_other || outcome.success(), "{command:?}: {outcome:?}");
     let is_wanted =
         |name: &str| values("-o").any(|wanted| name.starts_with(wanted.split('*').next().unwrap()));
@@ -86,7 +88,9 @@ pub fn same_ahead_as_cold(before: &str, heading: &str) {
             "the documents are alike: {words:?}"
         );
         // The first request comes while the tool starts, and the second once it waits.
-        for (is_other, pause) in [(false, 0), (true, 700)] {
+        for (is_other, pause) in
+            [(false, 0), (true, 400)].into_iter().skip(usize::from(command.contains("pandoc")))
+        {
             eventually("the tool is started", || sandbox.ahead_ready() == 1);
             std::thread::sleep(Duration::from_millis(pause));
             assert!(

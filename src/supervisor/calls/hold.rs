@@ -30,7 +30,7 @@ const CALL_COST: Duration = Duration::from_micros(5);
 /// A tool that has made no call for this long is taken to wait on stdin.
 const QUIET: Duration = Duration::from_millis(50);
 
-/// Timers would run during the wait, so they are set after it.
+/// A timer would run during the wait.
 #[rustfmt::skip]
 pub const SETS_TIMER: &[Sysno] = &[setitimer, timer_settime, timerfd_settime, #[cfg(target_arch = "x86_64")] alarm];
 #[rustfmt::skip]
@@ -71,7 +71,8 @@ pub struct Holder {
     seen: BTreeMap<PathBuf, Stamp>,
     path_bytes: usize,
     last_id: Option<u64>,
-    /// A signal has interrupted a call that would not have waited in a cold run.
+    /// Whether waiting may have changed what the tool does: it has set a timer or a timeout for stdin,
+    /// or a signal has interrupted a call that waited for us.
     was_disturbed: bool,
     /// When the tool last got further, and how long it had run by the request if it then waited.
     progress_at: Duration,
@@ -129,9 +130,9 @@ impl Holder {
             return fs::stat(format!("{}/fd/{}", call.thread, call.arguments[0] as i32))
                 .is_ok_and(|folder| self.holds_inputs(&folder));
         }
-        SETS_TIMER.contains(&name)
-            || is(USES_FILE).is_some_and(is_stdin_file)
-            || (is(POLLS).is_some() && polls_stdin(name, call))
+        self.was_disturbed |=
+            SETS_TIMER.contains(&name) || (is(POLLS).is_some() && polls_stdin(name, call));
+        is(USES_FILE).is_some_and(is_stdin_file)
             || paths::named(call, &[LOOKS_UP, CHANGES].concat()).any(|path| match path {
                 Some(path) => self.leads_to_input(&path, name == inotify_add_watch),
                 // An empty path stands for the descriptor before it.
@@ -165,7 +166,8 @@ impl Holder {
         let readings = lock(&job.readings);
         let has_started = !self.held.is_empty() || protocol::now() > job.began + LONGEST_START;
         let before = std::mem::replace(&mut self.cpu_at_rest, has_started.then_some(readings.cpu));
-        readings.memory <= MAX_MEMORY
+        !self.was_disturbed
+            && readings.memory <= MAX_MEMORY
             && before.is_none_or(|before| readings.cpu <= before + 2 * HOLD_CHECK / RESTING_SHARE)
     }
 

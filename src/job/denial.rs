@@ -1,5 +1,7 @@
 //! What the sandbox refused, in words.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use syscalls::Sysno;
 
@@ -19,7 +21,25 @@ pub struct Denial {
 }
 
 impl Denial {
-    pub(super) fn new(denied: Denied, count: u64, policy: &Policy) -> Option<Self> {
+    /// The likeliest causes of a failure come first: many tools try a socket and do without.
+    pub(super) fn list(denied: &BTreeMap<Denied, u64>, policy: &Policy) -> Vec<Self> {
+        let mut kinds = Vec::from_iter(denied);
+        kinds.sort_by_key(|(kind, _)| match kind {
+            Denied::Execution | Denied::Rationed(_) => 0,
+            Denied::Socket(_) => 1,
+            Denied::Call(_) => 2,
+        });
+        let mut list = Vec::<Self>::new();
+        for new in kinds.into_iter().filter_map(|(kind, count)| Self::new(*kind, *count, policy)) {
+            match list.iter_mut().find(|known| known.what == new.what) {
+                Some(known) => known.count += new.count,
+                None => list.push(new),
+            }
+        }
+        list
+    }
+
+    fn new(denied: Denied, count: u64, policy: &Policy) -> Option<Self> {
         let name = |number: u32| Sysno::new(number as usize).map_or("unknown", |call| call.name());
         let (what, hint) = match denied {
             Denied::Socket(libc::AF_INET | libc::AF_INET6)

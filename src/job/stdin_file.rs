@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use crate::protocol::Limits;
 use crate::workspace::Workspace;
@@ -24,6 +25,8 @@ pub struct StdinFile {
     original: OwnedFd,
     /// It shares its position with the tool's stdin.
     copy: OwnedFd,
+    /// The copy is not on the job's `noexec` mount. The kernel executes no file that has a writer.
+    _writer: OwnedFd,
     bytes: u64,
 }
 
@@ -33,11 +36,9 @@ impl PlainFile {
         let stat = fs::fstat(&file).ok()?;
         let (bytes, position) = (stat.st_size.unsigned_abs(), fs::tell(&file).ok()?);
         let is_plain = FileType::from_raw_mode(stat.st_mode).is_file();
-        (is_plain && position < bytes && bytes <= limits.max_input).then_some(Self {
-            file,
-            position,
-            bytes,
-        })
+        // A write past the caller's own limit would raise SIGXFSZ in it.
+        let most = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX).min(limits.max_input);
+        (is_plain && position < bytes && bytes <= most).then_some(Self { file, position, bytes })
     }
 
     pub fn copy_to(&self, Blank(written, copy): Blank) -> Option<StdinFile> {
@@ -49,7 +50,12 @@ impl PlainFile {
             }
         }
         fs::seek(&copy, SeekFrom::Start(self.position)).ok()?;
-        Some(StdinFile { original: self.file.try_clone().ok()?, copy, bytes: self.bytes })
+        Some(StdinFile {
+            original: self.file.try_clone().ok()?,
+            copy,
+            _writer: written,
+            bytes: self.bytes,
+        })
     }
 }
 
@@ -58,7 +64,8 @@ impl Blank {
         workspace.holder().map(|holder| holder.resize(u64::MAX, u64::MAX)).transpose()?;
         let how = OFlags::TMPFILE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
         let written = fs::openat(workspace.folder(), ".", how, Mode::RUSR)?;
-        workspace.give_to_tool(written.as_fd())?;
+        // It stays the caller's, so a tool of another user cannot make it writable.
+        fs::fchmod(&written, Mode::RUSR | Mode::RGRP | Mode::ROTH)?;
         let path = format!("/proc/thread-self/fd/{}", written.as_raw_fd());
         Ok(Self(written, fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?))
     }

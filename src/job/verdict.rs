@@ -8,6 +8,7 @@ use super::plans::Plans;
 use super::{Budgets, Denial, Outcome, Protections, Usage};
 use crate::error::{Error, ErrorKind, Result, Status};
 use crate::host;
+use crate::planner::inherited;
 use crate::policy::ProcMode;
 use crate::protocol::{Ending, Failure, Finish, Intervention, Limit, Limits, Report, Tally};
 
@@ -97,9 +98,7 @@ impl Evidence {
             // A cgroup stops a job at its limit, between two samples.
             usage.peak_memory = usage.peak_memory.max(limits.memory);
         }
-        let denied = Vec::from_iter(
-            report.denied.iter().filter_map(|(denied, count)| Denial::new(*denied, *count, policy)),
-        );
+        let denied = Denial::list(&report.denied, policy);
         let reason = match status {
             Status::Exited(code) => format!("the tool exited with status {code}"),
             Status::Signaled(number) => match nix::sys::signal::Signal::try_from(number) {
@@ -117,10 +116,10 @@ impl Evidence {
                 "{} MiB of that was in files: /tmp, /dev/shm and a workspace on a tmpfs count as memory",
                 peak_in_files >> 20
             )),
-            Status::Limit(Limit::FileSize) if inherits_file_size(limits) => {
-                Some("this limit was lowered by the one that the caller inherited: raise `ulimit -Hf` too".into())
+            Status::Limit(limit) => inherited::lowered(limit, limits),
+            Status::Exited(1..) | Status::Signaled(_) => {
+                likely_causes(&denied, (!report.has_proc).then_some(policy.proc), limits)
             }
-            Status::Exited(1..) | Status::Signaled(_) => likely_causes(&denied, policy.proc == ProcMode::Auto && !report.has_proc),
             _ => None,
         };
         Ok(Outcome {
@@ -173,13 +172,12 @@ fn disk_full() -> Error {
     .with_hint("run the job again when there is room, or point TMPDIR at a larger disk")
 }
 
-fn inherits_file_size(limits: &Limits) -> bool {
-    rustix::process::getrlimit(rustix::process::Resource::Fsize).maximum
-        == limits.file_size.checked_add(1)
-}
-
 /// For a tool that failed: what it lacked, and the options that give it that.
-fn likely_causes(denied: &[Denial], lacked_proc: bool) -> Option<String> {
+fn likely_causes(
+    denied: &[Denial],
+    lacked_proc: Option<ProcMode>,
+    limits: &Limits,
+) -> Option<String> {
     const MOST_NAMED: usize = 3;
     let allowed_by = |denial: &Denial| {
         Some(format!(
@@ -189,9 +187,11 @@ fn likely_causes(denied: &[Denial], lacked_proc: bool) -> Option<String> {
         ))
     };
     let mut causes = Vec::from_iter(denied.iter().filter_map(allowed_by).take(MOST_NAMED));
-    if lacked_proc {
-        causes.push("the tool had no /proc, because this host masks part of its own; if it needs one, \
-            unmask it (Docker: --security-opt systempaths=unconfined; systemd: no ProtectKernelTunables)".into());
-    }
+    causes.extend(lacked_proc.map(|mode| match mode {
+        ProcMode::Off => "the tool had no /proc, which Java and LibreOffice need (allow it with --proc auto)".into(),
+        _ => "the tool had no /proc, because this host masks part of its own; if it needs one, \
+            unmask it (Docker: --security-opt systempaths=unconfined; systemd: no ProtectKernelTunables)".into(),
+    }));
+    causes.extend(inherited::in_force(limits));
     (!causes.is_empty()).then(|| causes.join("; "))
 }

@@ -12,6 +12,7 @@ mod home;
 mod host_files;
 mod host_mounts;
 mod identity;
+pub mod inherited;
 pub mod landlock;
 pub mod ld_cache;
 pub mod libraries;

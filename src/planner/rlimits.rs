@@ -1,25 +1,9 @@
 //! The kernel's own limits, behind the budgets.
 
-use rustix::process::{Resource, getrlimit};
-
-use crate::policy::Policy;
 use crate::protocol::{Limits, Rlimit};
 
 /// How far above the process budget the kernel's own limit is, so that a crossing can be seen.
-const PROCESS_SLACK: u64 = 16;
-
-impl Policy {
-    /// A lower hard limit that the caller inherited is what really binds, so it becomes the budget.
-    pub(crate) fn limits_in_force(&self) -> Limits {
-        let hard = |resource| getrlimit(resource).maximum.unwrap_or(u64::MAX);
-        let mut limits = self.limits();
-        if hard(Resource::Fsize) <= limits.file_size && hard(Resource::Fsize) < u64::MAX {
-            limits.file_size = hard(Resource::Fsize).saturating_sub(1);
-        }
-        limits.open_files = limits.open_files.min(hard(Resource::Nofile));
-        limits
-    }
-}
+pub(super) const PROCESS_SLACK: u64 = 16;
 
 /// Each lies above its budget, so that a crossing can be seen.
 pub fn rlimits(limits: &Limits) -> Vec<Rlimit> {

@@ -141,9 +141,11 @@ macro_rules! policy {
 }
 crate::with_limits!(policy);
 
+pub(crate) const USUAL_OPEN_FILES: u64 = 1024;
+
 fn callers_open_files() -> u64 {
     let own = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-    own.unwrap_or(u64::MAX).clamp(1024, 65536)
+    own.unwrap_or(u64::MAX).clamp(USUAL_OPEN_FILES, 65536)
 }
 
 impl Policy {

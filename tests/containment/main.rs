@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod allowances;
 mod faults;
 mod filesystem;
 mod lifetime;

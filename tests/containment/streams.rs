@@ -107,3 +107,20 @@ fn too_much_stderr_is_dropped_and_flagged() {
     );
     assert_eq!(ran.ok(), "done\n");
 }
+
+#[test]
+fn streams_can_be_opened_by_name_without_proc() {
+    let ran = Scratch::new().host_sh(
+        "echo in | $PDFX run --proc off -- sh -c 'cat /dev/stdin > /dev/stdout; echo err > /dev/fd/2'",
+    );
+    assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (0, "in\n", "err\n"));
+}
+
+#[test]
+fn copy_of_a_file_on_stdin_cannot_be_executed() {
+    let scratch = Scratch::new();
+    let run = "sh -c 'chmod +x /dev/stdin; /dev/stdin ran' < program";
+    assert_eq!(scratch.host_sh(&format!("cp /bin/echo program; {run}")).ok(), "ran\n");
+    let ran = scratch.host_sh(&format!("$PDFX run {BARE} -- {run}"));
+    assert!(ran.code != 0 && ran.stdout.is_empty(), "{ran:?}");
+}

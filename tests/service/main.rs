@@ -6,6 +6,7 @@ mod support;
 mod ahead;
 mod api;
 mod both_apis;
+mod commands;
 mod launcher;
 mod load;
 mod policies;

@@ -8,4 +8,5 @@ mod desk;
 mod explain;
 mod heavy;
 mod recipes;
+mod runtimes;
 mod setups;

@@ -1,0 +1,139 @@
+//! A job's own policy, and the ways to run its commands and to learn why one failed.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use pdfx_sandbox::{ErrorKind, Limit, Policy, Status, Stdio};
+
+use crate::support::*;
+
+#[test]
+fn job_inherits_the_keys_that_its_policy_never_set() {
+    let scratch = Scratch::new();
+    let sandbox = scratch.builder().memory(64 << 20).hide("/usr/bin/id").build().unwrap();
+    let mut policy = Policy::default();
+    policy.timeout = Duration::from_secs(50);
+    let job = sandbox.job_with(&policy).unwrap();
+    let outcome = job.command("test").args(["-s", "/usr/bin/id"]).run().unwrap();
+    assert_eq!(outcome.code(), Some(1));
+    assert_eq!((outcome.limits.memory, outcome.limits.timeout), (64 << 20, policy.timeout));
+    policy.memory = 65 << 20;
+    assert_eq!(sandbox.job_with(&policy).unwrap_err().kind(), ErrorKind::InvalidPolicy);
+}
+
+#[test]
+fn jobs_relative_hide_starts_at_the_working_directory() {
+    in_own_process("--chdir=/usr", || {
+        let scratch = Scratch::new();
+        let sandbox = scratch.builder().build().unwrap();
+        let mut policy = Policy::default();
+        let is_shown = |policy: &Policy| {
+            let job = sandbox.job_with(policy).unwrap();
+            job.command("test").args(["-s", "/usr/bin/id"]).run().unwrap().success()
+        };
+        assert!(is_shown(&policy));
+        policy.hide.push("bin/id".into());
+        assert!(!is_shown(&policy));
+    });
+}
+
+#[test]
+fn wait_reads_both_streams_at_once() {
+    let scratch = Scratch::new();
+    let job =
+        scratch.builder().timeout(PATIENCE).max_stderr(8 << 20).build().unwrap().job().unwrap();
+    let mut command = job.command("sh");
+    command.args(["-c", "head -c 3M /dev/zero >&2; head -c 2M /dev/zero"]);
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let outcome = child.wait().unwrap();
+    assert_eq!(
+        (outcome.code(), outcome.stdout.len(), outcome.stderr.len()),
+        (Some(0), 2 << 20, 3 << 20)
+    );
+}
+
+#[test]
+fn errors_carry_their_cause_status_and_limit() {
+    let scratch = Scratch::new();
+    let mut job = scratch.builder().max_stdout(1).build().unwrap().job().unwrap();
+    let missing = job.add_input_path("a", scratch.join("missing")).unwrap_err();
+    let cause = missing.source().unwrap().downcast_ref::<std::io::Error>().unwrap();
+    assert_eq!(cause.kind(), std::io::ErrorKind::NotFound);
+    let failure = |program| job.command(program).run().unwrap().ensure_success().unwrap_err();
+    assert_eq!(
+        (failure("false").status(), failure("false").limit()),
+        (Some(Status::Exited(1)), None)
+    );
+    assert_eq!(failure("yes").limit(), Some(Limit::Stdout));
+    let too_long = job.command("true").timeout(Duration::from_secs(999)).run().unwrap_err();
+    assert_eq!(too_long.kind(), ErrorKind::Usage);
+}
+
+#[test]
+fn file_on_stdin_may_be_larger_than_the_caller_may_write() {
+    in_own_process("prlimit --fsize=1048576:", || {
+        let scratch = Scratch::new();
+        let job = scratch.builder().build().unwrap().job().unwrap();
+        let file = std::fs::File::open(PDFX_EXEC).unwrap();
+        let expected = format!("{}\n", file.metadata().unwrap().len());
+        assert_eq!(
+            job.command("wc").arg("-c").stdin(file).run().unwrap().stdout,
+            expected.as_bytes()
+        );
+    });
+}
+
+#[cfg(feature = "tokio")]
+mod asynchronous {
+    use pdfx_sandbox::{Delivery, Replace, Wanted};
+
+    use super::*;
+
+    fn with_job(test: impl AsyncFnOnce(&Scratch, pdfx_sandbox::tokio::Job)) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let scratch = Scratch::new();
+        runtime.block_on(async {
+            let sandbox = scratch.builder().build_async().await.unwrap();
+            test(&scratch, sandbox.job().await.unwrap()).await;
+        });
+    }
+
+    #[test]
+    fn command_is_described_explained_and_delivered() {
+        with_job(async |scratch, job| {
+            let unseen = scratch.write("unseen", "");
+            let mut command = job.command("sh");
+            command.args(["-c", "touch a.txt b.txt; cat $0"]).arg(&unseen);
+            assert!(command.dry_run().await.unwrap().contains("memory 2G"));
+            assert!(job.list_outputs().await.unwrap().is_empty());
+            let explanation = command.explain().await.unwrap();
+            assert!(explanation.paths.iter().any(|found| found.item == unseen), "{explanation}");
+
+            let (sender, arrivals) = std::sync::mpsc::channel();
+            let outputs = vec![Wanted::parse("*.txt").unwrap()];
+            let delivery =
+                Delivery { outputs, folder: scratch.join("out"), replace: Replace::Never };
+            job.deliver_each(&delivery, move |file| sender.send(file.path).unwrap()).await.unwrap();
+            assert_eq!(arrivals.iter().filter(|path| path.is_file()).count(), 2);
+        });
+    }
+
+    #[test]
+    fn job_takes_its_next_command_whenever_a_future_was_dropped() {
+        with_job(async |_, job| {
+            let seconds = unique_seconds();
+            for round in 0..120 {
+                let mut command = job.command("sleep");
+                let mut run = Box::pin(command.arg(&seconds).run());
+                // One poll hands the start to the blocking pool.
+                let _ = run
+                    .as_mut()
+                    .poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+                std::thread::sleep(Duration::from_micros(round * round));
+                drop(run);
+                assert!(job.command("true").run().await.unwrap().success(), "round {round}");
+            }
+            eventually("all are gone", || processes_with(&seconds).is_empty());
+        });
+    }
+}

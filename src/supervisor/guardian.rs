@@ -298,7 +298,7 @@ impl Guardian<'_> {
         let holder = self.dispatcher.as_mut().and_then(|calls| calls.holder.as_mut());
         if let Some(holder) = holder.filter(|holder| holder.phase == Phase::Waiting) {
             self.next_check = self.next_check.min(protocol::now() + HOLD_CHECK);
-            if !holder.is_resting(job) {
+            if !holder.may_go_on_waiting(job) {
                 self.kill(Intervention::Cancelled);
                 return Ok(());
             }

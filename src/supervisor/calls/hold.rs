@@ -19,10 +19,12 @@ use crate::sys::seccomp::Notification;
 
 /// The most memory that a waiting tool may use.
 const MAX_MEMORY: u64 = 512 << 20;
-/// A tool that is held, or has had this long to start, must rest: a thirtieth of a core is too much.
+/// A tool that is held, or has had this long to start, must come to rest within a few checks.
 const LONGEST_START: Duration = Duration::from_secs(10);
-const RESTING_SHARE: u32 = 30;
-pub const HOLD_CHECK: Duration = Duration::from_millis(500);
+const RESTLESS_CHECKS: u32 = 3;
+/// Longer than the meter waits between two scans.
+pub const HOLD_CHECK: Duration = Duration::from_millis(300);
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 /// The tool chooses its paths, so what is kept of them is bounded.
 const MAX_PATH_BYTES: usize = 2 << 20;
 /// What it costs to let one call through.
@@ -78,8 +80,8 @@ pub struct Holder {
     progress_at: Duration,
     head_start: Option<Duration>,
     calls_since_claim: u32,
-    /// The job's CPU time at the last check, if it should have rested since.
-    cpu_at_rest: Option<Duration>,
+    /// When it was last checked, its CPU time then, and for how many checks that had grown.
+    last_check: (Duration, Duration, u32),
 }
 
 impl Holder {
@@ -100,7 +102,7 @@ impl Holder {
             progress_at: job.began,
             head_start: None,
             calls_since_claim: 0,
-            cpu_at_rest: None,
+            last_check: Default::default(),
         })
     }
 
@@ -161,14 +163,15 @@ impl Holder {
             && !self.hold.names.is_empty()
     }
 
-    /// Whether the tool may go on waiting. It is asked every [`HOLD_CHECK`].
-    pub fn is_resting(&mut self, job: &Job) -> bool {
-        let readings = lock(&job.readings);
-        let has_started = !self.held.is_empty() || protocol::now() > job.began + LONGEST_START;
-        let before = std::mem::replace(&mut self.cpu_at_rest, has_started.then_some(readings.cpu));
-        !self.was_disturbed
-            && readings.memory <= MAX_MEMORY
-            && before.is_none_or(|before| readings.cpu <= before + 2 * HOLD_CHECK / RESTING_SHARE)
+    pub fn may_go_on_waiting(&mut self, job: &Job) -> bool {
+        let (readings, now, (at, cpu, restless)) =
+            (lock(&job.readings), protocol::now(), self.last_check);
+        if now >= at + HOLD_CHECK {
+            let has_started = !self.held.is_empty() || now > job.began + LONGEST_START;
+            let is_restless = has_started && readings.cpu > cpu + CLOCK_TICK;
+            self.last_check = (now, readings.cpu, if is_restless { restless + 1 } else { 0 });
+        }
+        !self.was_disturbed && readings.memory <= MAX_MEMORY && self.last_check.2 <= RESTLESS_CHECKS
     }
 
     /// Returns whether a tool that started now would have seen what this one has.

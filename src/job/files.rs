@@ -90,6 +90,10 @@ impl Job {
         self.0.while_idle(|kit| kit.workspace.select(wanted))
     }
 
+    pub(crate) fn snapshot(&self) -> Result<crate::workspace::Snapshot> {
+        self.0.while_idle(|kit| kit.workspace.snapshot())
+    }
+
     pub(crate) fn blueprint(&self) -> Result<std::sync::Arc<crate::planner::Blueprint>> {
         self.0.while_idle(|kit| Ok(kit.plans.blueprint.clone()))
     }

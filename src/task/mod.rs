@@ -13,6 +13,7 @@ mod report_file;
 pub mod server;
 mod visibility;
 pub mod wire;
+mod wrap;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ pub use done::{Done, Ending, Problem, Ran};
 pub use interrupt::Interrupt;
 pub use report::{Report, base64_unless_text, json_line};
 pub use report_file::ReportFile;
+pub use wrap::{WrapOptions, Wrapped};
 
 use crate::{Command, Delivery, Error, ErrorKind, Replace, Result, Sandbox, Stdio, Wanted};
 

@@ -19,6 +19,7 @@ use crate::error::{Context, Error, ErrorKind, Result};
 
 /// Which existing files a delivery may replace.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Replace {
     /// None.
     Never,
@@ -27,6 +28,15 @@ pub enum Replace {
     Named,
     /// Any.
     Always,
+}
+
+/// How an empty file is replaced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Empty {
+    Replace,
+    /// It is written in place: a library that made a temporary file may still have it open.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    Fill,
 }
 
 /// Which outputs go where.
@@ -60,7 +70,7 @@ impl Workspace {
             Backing::Kept(real) => Some((self, real.as_path())),
             _ => None,
         };
-        delivery.copy(names, kept, |name| self.open_output(name), arrived)
+        delivery.copy(names, kept, Empty::Replace, |name| self.open_output(name), arrived)
     }
 
     fn is_output(&self, name: &Name, file: &Stat) -> bool {
@@ -78,6 +88,7 @@ impl Delivery {
         &self,
         names: Vec<Name>,
         kept: Kept<'_>,
+        empty: Empty,
         mut open: impl FnMut(&Name) -> Result<File, E>,
         mut arrived: impl FnMut(Delivered),
     ) -> Result<(), E> {
@@ -105,6 +116,8 @@ impl Delivery {
             let source = open(&name)?;
             let copied = if is_in_place {
                 keep(&source)
+            } else if empty == Empty::Fill && existing.is_some_and(|old| is_empty_file(&old)) {
+                fill(target.as_fd(), &name, &source)
             } else {
                 name.publish(target.as_fd(), existing, |file| copy_with_holes(&source, file))
             };
@@ -157,6 +170,23 @@ fn existing(target: BorrowedFd<'_>, name: &Name) -> Result<Option<Stat>, Errno> 
         }
         other => other.map(Some),
     }
+}
+
+fn is_empty_file(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size == 0 && stat.st_nlink == 1
+}
+
+/// If this fails, the file is empty again.
+fn fill(target: BorrowedFd<'_>, name: &Name, source: &File) -> io::Result<u64> {
+    let parent = name.open_parent(target, |_, _| Err(Errno::NOENT))?;
+    let how = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut file = File::from(fs::openat(parent, name.last(), how, Mode::empty())?);
+    let stat = fs::fstat(&file)?;
+    if !is_empty_file(&stat) {
+        return Err(Errno::EXIST.into());
+    }
+    keep(&file)?;
+    copy_with_holes(source, &mut file).inspect_err(|_| _ = file.set_len(0))
 }
 
 fn keep(file: &File) -> io::Result<u64> {

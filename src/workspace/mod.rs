@@ -28,6 +28,8 @@ pub use memory::Holder;
 pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
 pub use store::Store;
+#[cfg(feature = "cli")]
+pub use {deliver::Empty, outputs::Snapshot};
 
 use crate::error::{Context, ErrorKind, Result};
 use crate::policy::{Limits, User};

@@ -96,7 +96,44 @@ impl Wanted {
     }
 }
 
+fn check_depth(entry: &tree::Entry<'_>) -> Result<(), Errno> {
+    let length: usize = entry.parents.iter().map(|name| name.count_bytes() + 1).sum();
+    let fits = entry.parents.len() <= MAX_DEPTH
+        && length + entry.name.count_bytes() <= super::name::MAX_BYTES;
+    if fits { Ok(()) } else { Err(Errno::NAMETOOLONG) }
+}
+
+/// Every entry of a workspace, by name.
+#[cfg(feature = "cli")]
+pub type Snapshot = std::collections::BTreeMap<PathBuf, Seen>;
+
+/// Two are equal if nothing has changed the entry. What a folder holds does not count.
+#[cfg(feature = "cli")]
+#[derive(Debug, PartialEq, Eq)]
+pub struct Seen {
+    pub kind: FileType,
+    stamp: Option<(u64, Stamp)>,
+}
+
 impl Workspace {
+    #[cfg(feature = "cli")]
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let mut all = Snapshot::new();
+        tree::visit_all(self.folder.as_fd(), |entry| {
+            check_depth(entry)?;
+            let stat = entry.stat()?;
+            let kind = file_type(&stat);
+            let stamp = (!kind.is_dir()).then(|| (stat.stx_ino, Stamp::of(&stat)));
+            all.insert(entry.path(), Seen { kind, stamp });
+            Ok(if kind.is_dir() { Next::Enter } else { Next::Continue })
+        })
+        .cannot(
+            ErrorKind::OutputUnsafe,
+            format_args!("list the job's files (up to {MAX_DEPTH} folders deep)"),
+        )
+        .map(|()| all)
+    }
+
     pub fn open_output(&self, name: &Name) -> Result<File> {
         let path = name.as_path();
         let unsafe_because =
@@ -169,12 +206,7 @@ impl Workspace {
                 return Ok(Next::Continue);
             }
             let stat = entry.stat()?;
-            let length: usize = entry.parents.iter().map(|name| name.count_bytes() + 1).sum();
-            if entry.parents.len() > MAX_DEPTH
-                || length + entry.name.count_bytes() > super::name::MAX_BYTES
-            {
-                return Err(Errno::NAMETOOLONG);
-            }
+            check_depth(entry)?;
             match file_type(&stat) {
                 FileType::Directory => return Ok(Next::Enter),
                 _ if is_unchanged(&stat) => {}

@@ -38,12 +38,11 @@ pub fn block() -> Result<Blocked> {
     Ok(Blocked(signals))
 }
 
-/// `then` runs once the jobs have been told.
-pub fn listen(signals: Blocked, then: impl FnOnce() + Send + 'static) -> Result<()> {
-    listen_for(signals, PATIENCE, then)
+pub fn listen(signals: Blocked) -> Result<()> {
+    listen_for(signals, PATIENCE, || ())
 }
 
-/// As [`listen`]. The process exits `patience` after the first signal.
+/// As [`listen`]. `then` runs once the jobs have been told. The process exits `patience` after the first signal.
 pub fn listen_for(
     Blocked(signals): Blocked,
     patience: Duration,

@@ -10,7 +10,9 @@ mod prlimit;
 mod report;
 mod run;
 mod serve;
+mod shim;
 mod status;
+mod wrap;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -32,6 +34,10 @@ enum Cli {
     /// Run one program
     #[command(after_help = EXAMPLE)]
     Run(run::Args),
+    /// Run a command line that has the host's paths, with only the files that it names
+    Wrap(wrap::Args),
+    /// Write programs that stand in for tools on PATH, and run them through wrap
+    Shim(shim::Args),
     /// Run one program, and list the paths and syscalls that it did not get
     Explain(run::JobArgs),
     /// Run a program on each of many files, in parallel, each in its own sandbox
@@ -69,17 +75,24 @@ fn main() -> ExitCode {
     if let Some(status) = stand_in() {
         return status.into();
     }
-    match Cli::try_parse() {
-        Ok(cli) => dispatch(cli).unwrap_or_else(|error| {
-            complain(&error);
-            check::SANDBOX_FAILED
-        }),
+    let status = command_line().and_then(|line| match Cli::try_parse_from(line) {
+        Ok(cli) => dispatch(cli),
         Err(error) => {
             report::write_usage_error(&error);
-            check::usage_status(&error)
+            Ok(check::usage_status(&error))
         }
+    });
+    status.inspect_err(complain).unwrap_or(check::SANDBOX_FAILED).into()
+}
+
+/// Our own, or the one that a shim stands for.
+fn command_line() -> Result<Vec<OsString>> {
+    match &Vec::from_iter(std::env::args_os())[..] {
+        [_, flag, path, arguments @ ..] if flag == shim::FLAG => {
+            Ok([&shim::command_line(path.as_ref())?, arguments].concat())
+        }
+        own => Ok(own.into()),
     }
-    .into()
 }
 
 /// Acts as the program that the link or the first argument names. It comes before clap, which would
@@ -99,6 +112,8 @@ fn stand_in() -> Option<u8> {
 fn dispatch(cli: Cli) -> Result<u8> {
     match cli {
         Cli::Run(args) => run::main(&args),
+        Cli::Wrap(args) => wrap::main(args),
+        Cli::Shim(args) => shim::main(&args),
         Cli::Explain(args) => explain::main(&args),
         Cli::Batch(args) => batch::main(&args),
         Cli::Serve(args) => serve::main(&args),

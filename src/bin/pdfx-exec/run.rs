@@ -44,7 +44,7 @@ pub fn main(args: &Args) -> Result<u8> {
     }
 }
 
-fn sandbox(policy: Policy) -> Result<Sandbox> {
+pub fn sandbox(policy: Policy) -> Result<Sandbox> {
     without_launcher(Sandbox::builder().policy(policy)).build()
 }
 
@@ -69,7 +69,7 @@ impl JobArgs {
         self.reported(workspace.as_deref(), |signals| {
             let (policy, task) = (policy?, self.task()?);
             let job = sandbox(policy)?.job()?;
-            interrupt::listen(signals, || ())?;
+            interrupt::listen(signals)?;
             let run = |command: &mut Command| run(Streams::Inherit.connect(command));
             Ok(task.perform_in(Ok(job), &interrupt::ALL, run))
         })
@@ -87,7 +87,6 @@ impl JobArgs {
         })
     }
 
-    /// Reports what came of `work`, and returns the exit status.
     fn reported(
         &self,
         workspace: Option<&Path>,
@@ -97,11 +96,20 @@ impl JobArgs {
             set_parent_process_death_signal(Some(Signal::TERM))
                 .cannot(ErrorKind::Setup, "watch the parent process")?;
         }
-        let report = self.files.report.as_deref().map(|path| ReportFile::create(path, workspace));
-        let report = report.transpose()?;
-        let done = interrupt::block().and_then(work).unwrap_or_else(Done::from);
-        let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
-        crate::report::tell(&done);
-        reported.map(|()| done.exit_status())
+        reported(self.files.report.as_deref(), workspace, work, crate::report::tell)
     }
+}
+
+/// Reports what came of `work` in the file at `report` and through `tell`. Returns the exit status.
+pub fn reported(
+    report: Option<&Path>,
+    workspace: Option<&Path>,
+    work: impl FnOnce(interrupt::Blocked) -> Result<Done>,
+    tell: fn(&Done),
+) -> Result<u8> {
+    let report = report.map(|path| ReportFile::create(path, workspace)).transpose()?;
+    let done = interrupt::block().and_then(work).unwrap_or_else(Done::from);
+    let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
+    tell(&done);
+    reported.map(|()| done.exit_status())
 }

@@ -18,8 +18,9 @@ use serde_json::{Map, Value};
 
 use super::wire::{self, Connection, Entry, Fault, Inputs, JobRequest, MAX_DESCRIPTORS};
 use super::wire::{Passable, Reply, Request, ServerStatus, Text};
+use super::wrap::{Left, Wrapped};
 use super::{Done, Input, Interrupt, Problem, Streams, Task};
-use crate::workspace::{Name, Source};
+use crate::workspace::{Empty, Name, Source};
 use crate::{Delivery, ErrorKind, Result, Wanted};
 use exchange::Exchange;
 use relay::Relays;
@@ -70,7 +71,15 @@ impl Client {
         let mut done = Done::default();
         let worked = self.connect().and_then(|connection| {
             let mut exchange = Exchange::new(self, connection, interrupt);
-            let (outputs, fds) = self.run(task, streams, &mut exchange, &mut done)?;
+            let outputs = Vec::from_iter(task.outputs.iter().map(|wanted| wire::Output {
+                name: Text::new(wanted.as_path()),
+                pattern: wanted.is_pattern(),
+                optional: wanted.is_optional(),
+            }));
+            let request = JobRequest { outputs, ..self.request(&task.command) };
+            let sources = task.inputs.iter().flat_map(walk);
+            let (left, fds) = self.run(request, sources, streams, &mut exchange, &mut done)?;
+            let outputs = left.files;
             match done.outcome.as_ref().and_then(super::Ran::code) {
                 Some(code) if !outputs.is_empty() => {
                     deliver(&task.delivery(code), &outputs, fds, &mut exchange, &mut done)
@@ -80,6 +89,39 @@ impl Client {
         });
         done.error = worked.err().or(done.error);
         done.conclude(interrupt)
+    }
+
+    pub fn perform_wrapped(&self, wrapped: &Wrapped, interrupt: &Interrupt) -> Done {
+        let mut done = Done::default();
+        let worked = self.connect().and_then(|connection| {
+            let mut exchange = Exchange::new(self, connection, interrupt);
+            let request =
+                JobRequest { mirror: Some(wrapped.mirror()), ..self.request(&wrapped.command) };
+            let sources = wrapped.sources(&[]);
+            let (left, fds) =
+                self.run(request, sources, Streams::Inherit, &mut exchange, &mut done)?;
+            let (mut ready, mut offered) = (VecDeque::from(fds), left.files.clone().into_iter());
+            // Scratch files come too, and are passed over.
+            let open = |name: &Name| loop {
+                let offer = offered.next().ok_or_else(|| exchange.unexpected())?;
+                let file = next_output(&mut ready, &mut exchange)?;
+                if offer.as_path() == name.as_path() {
+                    return Ok::<_, Problem>(file);
+                }
+            };
+            if done.error.is_some() { Ok(()) } else { wrapped.deliver(left, open, &mut done) }
+        });
+        done.error = worked.err().or(done.error);
+        done.conclude(interrupt)
+    }
+
+    fn request(&self, command: &[OsString]) -> JobRequest {
+        JobRequest {
+            command: command.iter().map(Text::new).collect(),
+            env: self.env.clone(),
+            policy: self.policy.clone(),
+            ..JobRequest::default()
+        }
     }
 
     fn connect(&self) -> Result<Connection, Problem> {
@@ -111,26 +153,20 @@ impl Client {
     /// Fills in `done`, and returns the names of the outputs with the first of their descriptors.
     fn run(
         &self,
-        task: &Task,
+        request: JobRequest,
+        sources: impl Iterator<Item = Walked>,
         streams: Streams,
         exchange: &mut Exchange<'_>,
         done: &mut Done,
-    ) -> Result<(Vec<Text>, Vec<OwnedFd>), Problem> {
+    ) -> Result<(Left, Vec<OwnedFd>), Problem> {
         let ends = exchange.relays.streams(streams)?;
         let present = ends.each_ref().map(Option::is_some);
         let mut fds = Vec::from_iter(ends.into_iter().flatten());
-        let mut sources = task.inputs.iter().flat_map(walk).peekable();
+        let mut sources = sources.peekable();
         let request = JobRequest {
-            command: task.command.iter().map(Text::new).collect(),
-            env: self.env.clone(),
-            policy: self.policy.clone(),
-            outputs: Vec::from_iter(task.outputs.iter().map(|wanted| wire::Output {
-                name: Text::new(wanted.as_path()),
-                pattern: wanted.is_pattern(),
-                optional: wanted.is_optional(),
-            })),
             streams: present,
             inputs: next_inputs(&mut sources, &mut fds, &exchange.relays)?,
+            ..request
         };
         exchange.send(&Request::Job(request.into()), fds)?;
         loop {
@@ -138,10 +174,10 @@ impl Client {
             let inputs = next_inputs(&mut sources, &mut fds, &exchange.relays)?;
             match exchange.receive()? {
                 (Reply::More, _) => exchange.send(&Request::Inputs(inputs), fds)?,
-                (Reply::Done { done: theirs, outputs }, files) => {
+                (Reply::Done { done: theirs, outputs, rest }, files) => {
                     *done = *theirs;
                     done.outcome.iter_mut().try_for_each(|ran| exchange.finish_streams(ran))?;
-                    return Ok((outputs, files));
+                    return Ok((Left { files: outputs, rest: rest.unwrap_or_default() }, files));
                 }
                 _ => return Err(self.lost(Fault::Unexpected)),
             }
@@ -212,15 +248,20 @@ fn deliver(
         return Err(exchange.unexpected());
     }
     let mut ready = VecDeque::from(first);
-    let open = |_: &Name| {
-        if ready.is_empty() {
-            exchange.send(&Request::More, Vec::new())?;
-            ready = match exchange.receive()? {
-                (Reply::Outputs, files) => files.into(),
-                (reply, _) => return Err(exchange.client.problem_in(reply)),
-            };
-        }
-        ready.pop_front().map(File::from).ok_or_else(|| exchange.unexpected())
-    };
-    delivery.copy(names, None, open, |file| done.delivered.push(file))
+    let open = |_: &Name| next_output(&mut ready, exchange);
+    delivery.copy(names, None, Empty::Replace, open, |file| done.delivered.push(file))
+}
+
+fn next_output(
+    ready: &mut VecDeque<OwnedFd>,
+    exchange: &mut Exchange<'_>,
+) -> Result<File, Problem> {
+    if ready.is_empty() {
+        exchange.send(&Request::More, Vec::new())?;
+        *ready = match exchange.receive()? {
+            (Reply::Outputs, files) => files.into(),
+            (reply, _) => return Err(exchange.client.problem_in(reply)),
+        };
+    }
+    ready.pop_front().map(File::from).ok_or_else(|| exchange.unexpected())
 }

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use super::session::refusal;
 use super::{Server, check_variable, tightened};
 use crate::task::wire::{Entry, Fault, Inputs, JobRequest, Output, Passable, Text};
+use crate::task::wrap::Mirror;
 use crate::task::{Problem, usage};
 use crate::workspace::Source;
 use crate::{Policy, Result, Stdio, Wanted};
@@ -22,6 +23,7 @@ pub struct Order {
     pub outputs: Vec<Wanted>,
     pub streams: [Stdio; 3],
     pub inputs: Load,
+    pub mirror: Option<Mirror>,
 }
 
 /// The inputs of one message.
@@ -56,6 +58,7 @@ impl Order {
             outputs: wanted(&request.outputs)?,
             streams: [stdin?, stdout?, stderr?],
             inputs: Load::new(request.inputs, fds)?,
+            mirror: request.mirror,
         })
     }
 }

@@ -14,7 +14,7 @@ use super::roster::Visit;
 use super::{LogLine, Server, admission};
 use crate::error::Context;
 use crate::task::wire::{Fault, JobRequest, MAX_DESCRIPTORS, MAX_REQUEST_BYTES};
-use crate::task::wire::{Reply, Request, Text};
+use crate::task::wire::{Reply, Request, Rest, Text};
 use crate::task::{Done, Interrupt, Problem, interrupt, local, usage};
 use crate::workspace::Name;
 use crate::{Error, ErrorKind, Job, Result, lock, protocol};
@@ -64,7 +64,7 @@ fn receive(visit: &Visit<'_>) -> Result<Message, Fault> {
 }
 
 fn failure(problem: Problem) -> Reply {
-    Reply::Done { done: Done::from(problem).into(), outputs: Vec::new() }
+    Reply::Done { done: Done::from(problem).into(), outputs: Vec::new(), rest: None }
 }
 
 pub fn refusal(fault: Fault) -> Problem {
@@ -116,10 +116,11 @@ struct Session<'a> {
 impl Session<'_> {
     fn serve(&self, request: Result<JobRequest>, fds: Vec<OwnedFd>) {
         let (mut done, mut job, mut outputs) = (Done::default(), None, Vec::new());
+        let mut rest = None;
         let first_word = request.as_ref().ok().and_then(|request| request.command.first()).cloned();
         let worked = request.map_err(Problem::from).and_then(|request| {
             let order = Order::new(self.server, request, fds)?;
-            outputs = self.work(order, &mut job, &mut done)?;
+            outputs = self.work(order, &mut job, &mut rest, &mut done)?;
             Ok(())
         });
         // A job that was sent away reads as cancelled, which its client never asked for.
@@ -133,7 +134,7 @@ impl Session<'_> {
         let program = first_word.as_ref().and_then(|word| word.as_path().file_name()?.to_str());
         let line = LogLine::new(self.visit.guest.uid, program, &done);
         line.add_to(&mut lock(&self.server.totals));
-        self.answer(done.clone(), job.as_ref(), &outputs);
+        self.answer(done.clone(), job.as_ref(), &outputs, rest);
         drop(job);
         (self.server.log)(&line);
         // Until the client has closed, the outputs that it was sent count against it.
@@ -147,9 +148,10 @@ impl Session<'_> {
         &self,
         order: Order,
         slot: &mut Option<Job>,
+        rest: &mut Option<Rest>,
         done: &mut Done,
     ) -> Result<Vec<Name>, Problem> {
-        let Order { policy, command, env, outputs, streams, inputs } = order;
+        let Order { policy, command, env, outputs, streams, inputs, mirror } = order;
         // A job that must wait for its client does so without a turn.
         let is_ready = inputs.is_ready();
         if is_ready {
@@ -173,7 +175,7 @@ impl Session<'_> {
                 (policy.view != sandbox.policy().view).then(|| sandbox.job()).transpose()?;
             admission::check_in_view(wider.as_ref().unwrap_or(job), program)?;
         }
-        let code = local::run(job, &command, &outputs, done, |command| {
+        let run = |command: &mut crate::Command| {
             for (name, value) in env {
                 command.env(name.0, value.0);
             }
@@ -183,7 +185,15 @@ impl Session<'_> {
             command.client = Some(self.visit.guest.uid);
             let [stdin, stdout, stderr] = streams;
             command.stdin(stdin).stdout(stdout).stderr(stderr).run()
-        })?;
+        };
+        if let Some(mirror) = mirror {
+            let left = mirror.run(job, &command, &[], done, run)?;
+            *rest = Some(left.rest);
+            let names =
+                left.files.iter().map(|it| Name::new(it.as_path(), ErrorKind::OutputUnsafe));
+            return Ok(names.collect::<Result<_>>()?);
+        }
+        let code = local::run(job, &command, &outputs, done, run)?;
         Ok(code.map(|_| job.select_outputs(&outputs)).transpose()?.unwrap_or_default())
     }
 
@@ -231,9 +241,9 @@ impl Session<'_> {
     }
 
     /// Sends the reply, and then the outputs for as long as the client asks for more.
-    fn answer(&self, done: Done, job: Option<&Job>, outputs: &[Name]) {
+    fn answer(&self, done: Done, job: Option<&Job>, outputs: &[Name], rest: Option<Rest>) {
         let names = outputs.iter().map(|name| Text::new(name.as_path())).collect();
-        let mut reply = Reply::Done { done: done.into(), outputs: names };
+        let mut reply = Reply::Done { done: done.into(), outputs: names, rest };
         let mut batches = outputs.chunks(MAX_DESCRIPTORS);
         let connection = &self.visit.guest.connection;
         loop {

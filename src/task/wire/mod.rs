@@ -30,6 +30,7 @@ pub use connection::{Connection, Fault, MAX_DESCRIPTORS, PROTOCOL};
 pub use text::Text;
 
 use super::Done;
+use super::wrap::Mirror;
 
 /// The longest message that a server reads.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -55,6 +56,9 @@ pub struct JobRequest {
     /// Which of stdin, stdout and stderr come with a descriptor. Those precede the inputs'.
     pub streams: [bool; 3],
     pub inputs: Inputs,
+    /// For `wrap`. The outputs are then all files that the tool made or changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<Mirror>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,8 +97,18 @@ pub enum Reply {
     Done {
         done: Box<Done>,
         outputs: Vec<Text>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rest: Option<Rest>,
     },
     Outputs,
+}
+
+/// What a job of `wrap` left, other than plain files.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Rest {
+    pub folders: Vec<Text>,
+    /// Links, pipes and sockets.
+    pub others: Vec<Text>,
 }
 
 /// What `pdfx-exec status` shows.

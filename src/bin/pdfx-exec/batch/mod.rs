@@ -123,7 +123,7 @@ fn prepare(
         feed.resume_from(journal, args.retry_failed)?;
     }
     let jobs = feed.rehearse()?;
-    interrupt::listen(interrupt::block()?, || ())?;
+    interrupt::listen(interrupt::block()?)?;
     let local = || args.policy.builder_for_many()?.build();
     let executor = args.connect.executor(&args.policy, local)?;
     // A server's jobs use the server's memory.

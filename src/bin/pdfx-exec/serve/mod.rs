@@ -79,7 +79,7 @@ pub fn main(args: &Args) -> Result<u8> {
     let capacity = enclosure::fit_memory(capacity, &args.parallelism, sandbox.policy().memory);
     let programs = Programs(args.allow_program.clone());
     let Some(listener) = listener else {
-        interrupt::listen(signals, || ())?;
+        interrupt::listen(signals)?;
         return lines::serve(&sandbox, &programs, capacity.jobs);
     };
     let grace = args.grace.unwrap_or(USUAL_GRACE);

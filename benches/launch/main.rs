@@ -11,6 +11,7 @@ mod launch;
 mod measure;
 mod server;
 mod wide;
+mod wrap;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -29,6 +30,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("server-data", server::data),
     ("ahead", ahead::latency),
     ("ahead-cost", ahead::cost),
+    ("wrap", wrap::latency),
     ("tools", wide::tools),
     ("data", wide::data),
     ("scale", wide::scale),

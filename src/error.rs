@@ -1,7 +1,11 @@
 //! The one error type of the public API.
 
+mod spelling;
+
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
+
+pub(crate) use spelling::for_caller;
 
 use crate::protocol::{Failure, Limit, Step};
 
@@ -142,8 +146,14 @@ impl Error {
 
     #[doc(hidden)]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
-        self.0.hint = Some(hint.into());
+        self.0.hint = Some(for_caller(hint.into()));
         self
+    }
+
+    /// Makes hints and reasons name the flags of `pdfx-exec`, in place of methods.
+    #[doc(hidden)]
+    pub fn name_flags() {
+        spelling::keep_flags();
     }
 
     pub(crate) fn tool_failed(status: Status, message: String) -> Self {

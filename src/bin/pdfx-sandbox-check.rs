@@ -14,6 +14,7 @@ struct Cli {
 }
 
 fn main() -> std::process::ExitCode {
+    pdfx_sandbox::Error::name_flags();
     match Cli::try_parse() {
         Ok(cli) => check::main(&cli.check),
         Err(error) => check::usage_status(&error),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use syscalls::Sysno;
 
+use crate::error::for_caller;
 use crate::policy::Policy;
 use crate::protocol::Denied;
 
@@ -70,6 +71,6 @@ impl Denial {
                 Some(format!("--allow-syscall {}", name(number))),
             ),
         };
-        Some(Self { what, count, hint })
+        Some(Self { what, count, hint: hint.map(for_caller) })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::outlet::Drained;
 use super::plans::Plans;
 use super::{Budgets, Denial, Outcome, Protections, Usage};
-use crate::error::{Error, ErrorKind, Result, Status};
+use crate::error::{Error, ErrorKind, Result, Status, for_caller};
 use crate::host;
 use crate::planner::inherited;
 use crate::policy::ProcMode;
@@ -108,7 +108,7 @@ impl Evidence {
             Status::Limit(Limit::Memory) if report.outer_memory_ran_out => {
                 "the kernel killed a process of the job, because a cgroup around it or the host ran out of memory".into()
             }
-            Status::Limit(limit) => limits.describe(limit),
+            Status::Limit(limit) => for_caller(limits.describe(limit)),
             Status::Cancelled => "the job was cancelled".into(),
         };
         let hint = match status {
@@ -141,7 +141,7 @@ impl Evidence {
             limits: *limits,
             denied,
             reason,
-            hint,
+            hint: hint.map(for_caller),
             trace: report.trace,
         })
     }

@@ -70,6 +70,23 @@ fn errors_carry_their_cause_status_and_limit() {
 }
 
 #[test]
+fn library_names_methods_where_the_command_names_flags() {
+    let scratch = Scratch::new();
+    let mut job = scratch.builder().max_stdout(1).max_input(1).build().unwrap().job().unwrap();
+    let stopped = job.command("yes").run().unwrap().to_string();
+    assert!(stopped.ends_with("(raise it with SandboxBuilder::max_stdout)"), "{stopped}");
+    let denied = job.command("sh").args(["-c", "cp /bin/true /tmp; /tmp/true"]).run().unwrap();
+    assert_eq!(denied.denied[0].hint.as_deref(), Some("SandboxBuilder::allow_exec"));
+    assert!(denied.hint().unwrap().ends_with("(allow it with SandboxBuilder::allow_exec)"));
+    let too_large = job.add_input("a", "ab").unwrap_err();
+    assert_eq!(too_large.hint(), Some("raise the limit with SandboxBuilder::max_input"));
+
+    scratch.run("--max-stdout 1", &["yes"]).fails(124, "(raise it with --max-stdout)");
+    scratch.write("a", "ab");
+    scratch.run("--max-input 1 -i a", &["true"]).fails(125, "raise the limit with --max-input");
+}
+
+#[test]
 fn file_on_stdin_may_be_larger_than_the_caller_may_write() {
     in_own_process("prlimit --fsize=1048576:", || {
         let scratch = Scratch::new();

@@ -72,6 +72,7 @@ const EXAMPLE: &str = "Example:\n  pdfx-exec run -i upload.pdf -o upload.txt -- 
     limit; 125 for bad usage or a failed sandbox; 126 or 127 if the program cannot be run or found.";
 
 fn main() -> ExitCode {
+    pdfx_sandbox::Error::name_flags();
     if let Some(status) = stand_in() {
         return status.into();
     }

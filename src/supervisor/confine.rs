@@ -26,6 +26,8 @@ const ALLOWED: &[&[Sysno]] = &[
     &[fstatat],
     // The caller, the job and its cgroup.
     &[sendmsg, recvmsg, recvfrom, socketpair, ioctl, pidfd_send_signal, waitid, setpriority],
+    // A report that is too long for a packet.
+    &[memfd_create, write],
     // These reach only the job, as the kernel lets us trace no process outside its user namespace.
     &[pidfd_open, pidfd_getfd, process_vm_readv, process_vm_writev, getsockopt, sysinfo],
 ];

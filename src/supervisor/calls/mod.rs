@@ -213,6 +213,10 @@ fn unless_gone(answered: Result<(), Errno>) -> Result<(), Errno> {
 /// Where `/dev/stdout` and `/dev/fd` would dangle, gives the process a copy of its own descriptor.
 fn reopen_own(call: &Notification, job: &Job) -> Option<Reply> {
     let index = usize::from(i64::from(call.number) == libc::SYS_openat);
+    // A stream is no folder, and `cp` asks whether its target is one.
+    if call.arguments[index + 1] as i32 & libc::O_DIRECTORY != 0 {
+        return None;
+    }
     let path = paths::in_memory::<32>(call, index)?;
     let number = match path.to_str()? {
         "/dev/stdin" => 0,

@@ -26,3 +26,5 @@ ENV LANG=C.UTF-8 PDFX_SOCKET=/run/pdfx/socket
 HEALTHCHECK --timeout=15s --start-period=1m CMD ["pdfx-exec", "status"]
 # Only containers that mount the socket's volume can reach it, so any of their users may connect.
 ENTRYPOINT ["pdfx-exec", "serve", "--socket", "/run/pdfx/socket", "--socket-mode", "666"]
+# A container's own arguments replace these.
+CMD ["--ahead", "4"]

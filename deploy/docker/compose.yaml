@@ -28,9 +28,10 @@ services:
     build:
       context: ../..
       dockerfile: deploy/docker/Dockerfile
-    # Options for `pdfx-exec serve`. Keep mem_limit above jobs times memory.
-    command: [--jobs, "4", --memory, 1G]
-    mem_limit: 5g
+    # Options for `pdfx-exec serve`. Keep mem_limit above jobs times memory, with room for the
+    # tools that are started ahead.
+    command: [--jobs, "4", --memory, 1G, --ahead, "4"]
+    mem_limit: 6g
     init: true
     restart: unless-stopped
     stop_grace_period: 40s

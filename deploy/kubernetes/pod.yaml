@@ -34,13 +34,13 @@ spec:
     - name: sandbox
       image: pdfx-sandbox:0.1.0
       restartPolicy: Always
-      args: [--jobs, "4", --memory, 1G]
+      args: [--jobs, "4", --memory, 1G, --ahead, "4"]
       resources:
         requests:
           cpu: "1"
         limits:
           # Keep it above jobs times memory. At this limit, Kubernetes kills the whole container.
-          memory: 5Gi
+          memory: 6Gi
       startupProbe: &status
         exec:
           command: [pdfx-exec, status]

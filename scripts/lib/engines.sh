@@ -30,6 +30,7 @@ fetch_engine() {
     local root=$engines/${ENGINE_SUITE[$1]} image_tools
     [[ $arch == x86_64 && $EUID == 0 ]] || die "the $1 guest needs x86_64, and root to make its disk"
     mkdir -p "$engines"
+    bootstrap trixie "$engines/trixie" "${ENGINE_PACKAGES[@]}"
     bootstrap "${root##*/}" "$root" "${ENGINE_PACKAGES[@]}"
     # The guest has no network, so its stand-in for Debian's image has the Dockerfile's tools already.
     read -ra image_tools < <(sed -n 's/^ARG TOOLS="\(.*\)"/\1/p' deploy/docker/Dockerfile)
@@ -52,7 +53,11 @@ boot_engine() {
     cp -r deploy "$root$PWD/"
     ln -s "$PWD" "$root/opt/tests/checkout"
     case $1 in
-    docker*) scripts/package "$root/opt/tests/packages" >/dev/null ;;
+    docker*)
+        scripts/package "$root/opt/tests/packages" >/dev/null
+        # Some containment tests need these, and the image lacks them.
+        install "$engines"/trixie/usr/bin/{mount,umount} "$root/opt/tests/"
+        ;;
     kubelet) install "$tools/kubernetes/bin/kubelet" "$root/opt/tests/" ;;
     esac
     tar -cf "$work/tests.disk" -C "$root" .

@@ -52,6 +52,14 @@ expect_memory_limit() {
         "pdfx-exec run --report report.json --memory 16M -- sh -c 'dd if=/dev/zero bs=64M count=1 | sleep 30'; cat report.json"
 }
 
+# expect_ahead CLIENT...
+expect_ahead() {
+    # shellcheck disable=SC2016
+    expect "a repeated command starts ahead" '^finished.status 0$' "$@" 'echo finished >in; for _ in $(seq 20); do
+        pdfx-exec run --report report.json -i in -- cat in >out || exit
+        grep -Eq "\"ahead\": ?true" report.json && exec cat out; sleep 1; done; cat report.json'
+}
+
 # expect_conversions CLIENT...
 expect_conversions() {
     expect "the application has no tools of its own" 'status 127$' "$@" 'pdftotext -v'
@@ -60,6 +68,7 @@ expect_conversions() {
     expect "a .docx becomes a PDF with its text" 'quick brown fox.*status 0$' "$@" \
         'pdfx-exec run -i doc.docx -o doc.pdf -- soffice --headless --convert-to pdf doc.docx >/dev/null &&
          pdfx-exec run -i doc.pdf -- pdftotext doc.pdf -'
+    expect_ahead "$@"
 }
 
 finish() {

@@ -22,6 +22,12 @@ fn holes_in_a_file_are_not_counted_as_disk() {
 }
 
 #[test]
+fn room_that_was_reserved_and_freed_can_be_reserved_again() {
+    let script = "for round in 1 2 3 4 5; do fallocate -l 10M a || exit; rm a; done";
+    Scratch::new().sh(&with("--disk 16M"), script).ok();
+}
+
+#[test]
 fn home_template_is_counted_once() {
     let scratch = Scratch::new();
     scratch.write("home/cache", vec![1; 30 << 20]);

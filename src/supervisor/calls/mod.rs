@@ -9,6 +9,7 @@ mod trace;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
@@ -25,6 +26,9 @@ use crate::sys::seccomp::{Listener, Notification};
 
 /// The tool chooses what is denied, so the list is bounded.
 const MAX_KINDS_DENIED: usize = 32;
+const MAX_HELD: usize = 4096;
+/// How long `fallocate` waits for the meter to see what the tool has freed since the last grant.
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
 
 pub struct Dispatcher<'a> {
     listener: Listener,
@@ -32,8 +36,10 @@ pub struct Dispatcher<'a> {
     has_proc: bool,
     /// How often each rationed call has been made.
     rationed: BTreeMap<u32, u64>,
-    /// Calls for a session that wait for the next scan, which says how many there are.
+    /// Calls for a session or for disk room that wait for a scan, which says how much is left.
     held: Vec<Notification>,
+    /// When `fallocate` first found no room after its last grant.
+    lacks_room_since: Option<Instant>,
     pub denied: BTreeMap<Denied, u64>,
     pub made_executables: u64,
     pub sent_file_size_signal: bool,
@@ -71,6 +77,7 @@ impl<'a> Dispatcher<'a> {
             has_proc,
             rationed,
             held,
+            lacks_room_since: None,
             denied,
             made_executables: 0,
             sent_file_size_signal: false,
@@ -167,7 +174,9 @@ impl<'a> Dispatcher<'a> {
                 readings.sessions.0 += u64::from(granted < most);
                 match () {
                     () if granted < most => Reply::Continue,
-                    () if readings.sessions_scanned != Some(granted) && self.held.len() < 4096 => {
+                    () if readings.sessions_scanned != Some(granted)
+                        && self.held.len() < MAX_HELD =>
+                    {
                         Reply::Later
                     }
                     () => Reply::Deny(libc::EPERM, Denied::Rationed(number)),
@@ -176,10 +185,16 @@ impl<'a> Dispatcher<'a> {
             Some(Handler::Allocate) => {
                 let (granted, most) = &mut lock(&job.readings).allocated;
                 if granted.saturating_add(arguments[3]) > *most {
+                    let since = self.lacks_room_since.get_or_insert_with(Instant::now);
+                    let may_fit = *granted > 0 && arguments[3] <= job.limits.disk;
+                    if may_fit && since.elapsed() < WAIT_FOR_ROOM && self.held.len() < MAX_HELD {
+                        return Reply::Later;
+                    }
                     // The C library then writes the blocks, which the meter has time to see.
                     return Reply::Deny(libc::EOPNOTSUPP, Denied::Rationed(number));
                 }
                 *granted += arguments[3];
+                self.lacks_room_since = None;
                 Reply::Continue
             }
             Some(Handler::Sysinfo) => {

@@ -72,6 +72,8 @@ impl Target {
         match rustix::fs::stat(path) {
             // Appending, so that /dev/stdout or /dev/stderr keeps what the tool wrote there.
             _ if is_descriptor => File::options().append(true).open(path).map(Self::InPlace),
+            // A whole file gets its name through /proc. No job runs without it, and the report says so.
+            _ if !Path::new("/proc/thread-self").exists() => in_place(),
             Ok(old) if FileType::from_raw_mode(old.st_mode) == FileType::RegularFile => {
                 rustix::fs::accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?;
                 // Its folder may be read-only, or the file a mount of its own.

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -33,15 +33,26 @@ pub fn main(
             .chain(&ports.sources.data)
             .map(AsFd::as_fd);
         process
-            .close_all_except(&Vec::from_iter(given.chain([link.as_fd(), proc])))
+            .close_all_except(&Vec::from_iter(
+                given.chain(ports.network.as_ref().map(AsFd::as_fd)).chain([link.as_fd(), proc]),
+            ))
             .during(Step::Init)?;
     }
     process.wipe_environment();
-    prepare(plan, proc, link)?;
+    let shared =
+        SharedNamespaces { network: plan.shared.network || ports.network.is_some(), ..plan.shared };
+    prepare(plan, shared, proc, link)?;
     let built = match ports.is_prebuilt {
         true => mounts::complete_root(&plan.mounts, ports.sources, link)?,
         false => mounts::enter_new_root(&plan.mounts, ports.sources, link)?,
     };
+    if let Some(maker) = ports.network {
+        let [network] = maker.answer()?;
+        setns(network, CloneFlags::CLONE_NEWNET).during(Step::Namespaces)?;
+    }
+    if plan.loopback {
+        sys::net::bring_loopback_up().during(Step::Loopback)?;
+    }
     let children = watch_children().during(Step::Init)?;
     privileges::drop_for_init()?;
     let tool = tool::spawn(plan, ports.stdio, built, link)?;
@@ -55,16 +66,21 @@ pub fn main(
     Ok(())
 }
 
-fn prepare(plan: &Plan, proc: BorrowedFd<'_>, link: &Channel) -> Result<(), Failure> {
+fn prepare(
+    plan: &Plan,
+    shared: SharedNamespaces,
+    proc: BorrowedFd<'_>,
+    link: &Channel,
+) -> Result<(), Failure> {
     sys::process::reset_signal_actions().during(Step::Init)?;
     // The supervisor writes the id maps meanwhile.
     unshare_all_but(
-        plan.shared,
+        shared,
         CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS,
     )?;
     link.expect::<Order>().during(Step::IdMap)?;
     // Only now is this process sure to be in the job's cgroup, which becomes the root.
-    unshare_all_but(plan.shared, CloneFlags::CLONE_NEWCGROUP)?;
+    unshare_all_but(shared, CloneFlags::CLONE_NEWCGROUP)?;
     privileges::become_user(&plan.ids)?;
     die_with_supervisor(link).during(Step::Init)?;
     if plan.session == Session::Inits {
@@ -76,9 +92,6 @@ fn prepare(plan: &Plan, proc: BorrowedFd<'_>, link: &Channel) -> Result<(), Fail
     if let Some(name) = &plan.hostname {
         rustix::system::sethostname(name.as_encoded_bytes()).during(Step::Hostname)?;
         rustix::system::setdomainname(b"(none)").during(Step::Hostname)?;
-    }
-    if plan.loopback {
-        sys::net::bring_loopback_up().during(Step::Loopback)?;
     }
     Ok(())
 }

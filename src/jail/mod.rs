@@ -20,7 +20,7 @@ use nix::sched::CloneFlags;
 pub use handle::{Jail, open_proc, reap};
 pub use privileges::become_user;
 
-use crate::protocol::{Failure, Plan};
+use crate::protocol::{Channel, Failure, Plan};
 
 /// The descriptors that a jail is given.
 #[derive(Default)]
@@ -30,6 +30,8 @@ pub struct Ports {
     pub sources: Sources,
     /// Whether the caller's root is a prebuilt one, which the plan's mounts complete.
     pub is_prebuilt: bool,
+    /// Where the network namespace comes from, if the caller makes it while init builds the root.
+    pub network: Option<Channel>,
 }
 
 /// What mounts can be made from, besides the host's paths.

@@ -216,7 +216,9 @@ impl Guardian<'_> {
                     listener.map(|(fd, filter)| Dispatcher::new(fd, filter, has_proc, traces));
                 let meminfo = fds.split_off(plan.scratch.len().min(fds.len())).pop();
                 (self.confined, self.report.has_proc) = (Some((fds, meminfo)), has_proc);
-                confine::enter_user_namespace(&self.jail).during(Step::Supervise)?;
+                if !start::makes_network(self.launch) {
+                    confine::enter_user_namespace(&self.jail).during(Step::Supervise)?;
+                }
                 self.caller
                     .send(&Event::Ready, &[self.jail.pidfd.as_fd()])
                     .during(Step::Supervise)?;

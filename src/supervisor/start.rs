@@ -3,15 +3,17 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::CWD;
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};
 use rustix::process::{Pid, fchdir};
 use rustix::thread::move_into_link_name_space;
 
 use super::cgroup::Group;
+use super::confine;
 use crate::jail::{self, Jail, Ports};
-use crate::protocol::{During, Failure, IdMap, Launch, Root, Step};
+use crate::protocol::{Channel, During, Failure, IdMap, Launch, Root, Step, retry_under_load};
 
 /// Also returns the job's cgroup, and its workspace.
 pub fn start_jail(
@@ -36,10 +38,34 @@ pub fn start_jail(
         }
     }
     ports.sources.data = fds.next();
+    let pair = makes_network(launch).then(Channel::pair).transpose().during(Step::Supervise)?;
+    let network;
+    (network, ports.network) = pair.unzip();
     let jail = Jail::start(&launch.plan, ports, proc.as_fd(), group.as_ref().map(AsFd::as_fd))?;
     // From here on, a relative path is one of the host's `/proc`.
     fchdir(proc).during(Step::Supervise)?;
+    if let Some(init) = network {
+        // If either has failed, init reports why.
+        let made = make_network(&jail);
+        let _ = init.send(&made.as_ref().map(drop), &Vec::from_iter(made.iter().map(AsFd::as_fd)));
+    }
     Ok((jail, group, workspace))
+}
+
+/// If so, the supervisor enters the job's user namespace at once. Root cannot, as it must open what init binds.
+pub fn makes_network(launch: &Launch) -> bool {
+    !launch.plan.shared.network
+        && (matches!(launch.root, Root::Prebuilt(_)) || !launch.plan.ids.is_another_user())
+}
+
+/// This is the slowest step of a start, so it is taken here while init builds the root.
+fn make_network(jail: &Jail) -> Result<OwnedFd, Failure> {
+    confine::enter_user_namespace(jail).during(Step::Supervise)?;
+    retry_under_load(|| {
+        unshare(CloneFlags::CLONE_NEWNET).map_err(|errno| Errno::from_raw_os_error(errno as i32))
+    })
+    .during(Step::Namespaces)?;
+    rustix::fs::open("self/ns/net", OFlags::CLOEXEC, Mode::empty()).during(Step::Namespaces)
 }
 
 /// Joins a prebuilt root's namespaces as the tool's user, and returns the job's mount for `/work`.

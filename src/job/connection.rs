@@ -14,9 +14,7 @@ use super::pool::Resources;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::planner::Program;
-use crate::protocol::{
-    self, Channel, During, Event, Filter, Intervention, Launch, Report, Request,
-};
+use crate::protocol::{self, Channel, During, Event, Filter, Intervention, Launch, Request};
 use crate::protocol::{Root, Step, WORK};
 use crate::supervisor::launcher::Launcher;
 use crate::workspace::Workspace;
@@ -144,11 +142,11 @@ impl Connection {
                 self.init = fds.pop();
                 Ok(())
             }
-            Ok((
-                Event::Ended(Report { intervention: Some(Intervention::Failed(failure)), .. }),
-                _,
-            ))
-            | Err(failure) => Err(host::diagnose(&failure)),
+            Ok((Event::Ended(report), _)) => match report.intervention {
+                Some(Intervention::Failed(failure)) => Err(host::diagnose(&failure)),
+                _ => Err(host::lost()),
+            },
+            Err(failure) => Err(host::diagnose(&failure)),
             Ok(_) => Err(host::lost()),
         }
     }

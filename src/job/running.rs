@@ -183,7 +183,7 @@ impl Running {
                     self.connection.init = fds.pop();
                     continue;
                 }
-                Ok(Some((Event::Ended(report), _))) => self.evidence.report = Some(report),
+                Ok(Some((Event::Ended(report), _))) => self.evidence.report = Some(*report),
                 Ok(None | Some((Event::Claimed, _))) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
                 Err(error) => {

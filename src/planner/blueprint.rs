@@ -74,7 +74,6 @@ impl Blueprint {
             ],
             landlock: abi.map(|abi| Rules { abi, grants: grants(&policy) }),
             filters: Vec::from_iter(table.map(|table| filter::compile(&table))),
-            ..Plan::default()
         };
         let sockets_are_guarded = abi >= Some(ABI_WITH_SOCKET_FILES);
         Ok(Self {

@@ -156,7 +156,7 @@ pub enum Event {
     /// The held tool can serve the request.
     Claimed,
     /// Every process of the job is dead.
-    Ended(Report),
+    Ended(Box<Report>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -33,7 +33,7 @@ fn serve(request: Request, fds: Vec<OwnedFd>, launcher: Result<Pid, Failure>) ->
     let answered = match request {
         Request::Launch(launch) => {
             let report = guardian::run(&launch, &caller, fds, launcher);
-            return caller.send(&Event::Ended(report), &[]).is_err().into();
+            return caller.send(&Event::Ended(Box::new(report)), &[]).is_err().into();
         }
         Request::Prebuild(ids, root) => launcher.and_then(|_| {
             fds.next().ok_or(Errno::BADMSG).and_then(process::fchdir).during(Step::Supervise)?;

@@ -1,14 +1,13 @@
 //! How many jobs run at once.
 
-use std::fs;
 use std::num::NonZeroUsize;
-use std::path::Path;
 
+use pdfx_sandbox::internal::cgroup::memory_limit;
 use pdfx_sandbox::internal::units::{Size, Unit};
 
 #[derive(clap::Args)]
 pub struct Parallelism {
-    /// How many jobs run at once [default: the cores that this process may use; for batch, no more than its memory limit holds]
+    /// How many jobs run at once [default: the cores that this process may use, and no more than its memory limit holds]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 }
@@ -40,22 +39,4 @@ impl Parallelism {
         }
         fitting
     }
-}
-
-/// The lowest limit of this process's cgroup and those above it, in version 1 or 2.
-///
-/// A container may see its own group at the top of the mount, where the search ends in any case.
-fn memory_limit() -> Option<u64> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let places =
-        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
-            ("", group) => Some(("/sys/fs/cgroup", group, "memory.max")),
-            ("memory", group) => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
-            _ => None,
-        });
-    let files = places.flat_map(|(mount, group, file)| {
-        let groups = Path::new(group.trim_start_matches('/')).ancestors();
-        groups.map(move |group| Path::new(mount).join(group).join(file))
-    });
-    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
 }

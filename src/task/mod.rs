@@ -11,6 +11,7 @@ mod local;
 mod report;
 mod report_file;
 pub mod server;
+pub mod shim;
 mod visibility;
 pub mod wire;
 mod wrap;

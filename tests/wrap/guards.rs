@@ -2,11 +2,14 @@
 
 use crate::site::*;
 
-const TREE: &str = "mkdir out; echo upload > 12.pdf
+const TREE: &str = "mkdir -p out; echo upload > 12.pdf
     for name in 123.pdf 12.docx 12-2.pdf result-2.txt other.txt out/old.txt; do echo private > $name; done";
 
 fn attempt(way: Way, options: &str, script: &str) -> (crate::support::Ran, bool) {
-    let site = Site::new(way);
+    attempt_at(&Site::new(way), options, script)
+}
+
+fn attempt_at(site: &Site, options: &str, script: &str) -> (crate::support::Ran, bool) {
     site.sh(TREE).ok();
     let before = site.tree();
     let ran = site.sh(&format!("wrap {options} -- sh -ec '{script}' sh 12.pdf out result.txt"));
@@ -36,14 +39,15 @@ fn wrapped_tool_cannot_replace_a_neighbour() {
 
 #[test]
 fn wrapped_tool_cannot_plant_a_file() {
+    let sites = SANDBOXED.map(Site::new);
     let names = ".htaccess 12.php 12.sh 12.php.png 12 1234.pdf new.txt out/.hidden.txt out/run.py \
         out/program out/requirements.txt ../above.txt";
     let others = ["ln -s other.txt result.txt", "mkdir out/.a; echo > out/.a/b.txt", "ln -s / 12"];
     let scripts = names.split(' ').map(|name| format!("echo bad > {name}"));
     for script in scripts.chain(others.map(String::from)) {
         attempt(Way::Unsandboxed, "", &script).0.ok();
-        for way in SANDBOXED {
-            let (ran, has_changed) = attempt(way, "", &script);
+        for site in &sites {
+            let (ran, has_changed) = attempt_at(site, "", &script);
             assert!(!has_changed, "{script}");
             ran.fails(123, "--deliver");
         }

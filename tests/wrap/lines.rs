@@ -126,6 +126,13 @@ fn large_input_is_not_copied_unless_the_tool_may_change_it() {
 }
 
 #[test]
+fn read_only_folder_stays_readable_outside_files_under() {
+    let script = r#"mkdir fonts in; echo font > fonts/a.ttf
+        wrap --ro fonts --files-under in -- cat "$D/fonts/a.ttf""#;
+    assert_eq!(Site::new(Way::Alone).sh(script).ok(), "font\n");
+}
+
+#[test]
 fn input_and_deliver_add_what_the_line_does_not_name() {
     same_all_ways(
         r#"mkdir -p assets/deep out; echo one > assets/deep/a; echo two > b

@@ -1,6 +1,8 @@
 //! The programs that `shim` writes.
 
+use crate::harness::Served;
 use crate::site::*;
+use crate::support::Scratch;
 
 #[test]
 fn shim_is_quiet_and_keeps_streams_and_status() {
@@ -20,6 +22,13 @@ fn shim_is_quiet_and_keeps_streams_and_status() {
 fn shim_uses_the_server_when_one_is_named() {
     let script = "pdfx-exec shim . true; PDFX_SOCKET=none ./true";
     Site::new(Way::Alone).sh(script).fails(125, "cannot reach the server");
+}
+
+#[test]
+fn server_with_shims_on_its_path_runs_the_tool() {
+    let start = "$PDFX shim s uname; PATH=$PWD/s:$PATH exec $PDFX serve --socket socket";
+    let server = Served::by(Scratch::new(), start);
+    assert_eq!(server.host_sh("PDFX_SOCKET=socket s/uname -n").ok(), "sandbox\n");
 }
 
 #[test]

@@ -104,6 +104,21 @@ fn image_tools_spell_paths_in_their_own_ways() {
 }
 
 #[test]
+#[ignore = "needs qpdf and poppler-utils"]
+fn pdf_tools_replace_what_they_imply() {
+    same_all_ways(
+        r#"sed s/startxref/startxxxx/ $F/invoice.pdf > damaged.pdf; cp $F/mixed.pdf in.pdf
+        wrap -- qpdf --replace-input --deterministic-id damaged.pdf || echo $?
+        qpdf --check damaged.pdf > /dev/null; rm damaged.pdf.*
+        for round in 1 2; do
+            wrap -- qpdf --split-pages in.pdf page.pdf
+            wrap -- pdftotext in.pdf
+            wrap -- pdftocairo -png -r 10 in.pdf
+        done"#,
+    );
+}
+
+#[test]
 #[ignore = "needs ffmpeg"]
 fn ffmpeg_spells_paths_in_its_own_ways() {
     same_all_ways(

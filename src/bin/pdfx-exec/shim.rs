@@ -3,26 +3,25 @@
 //! A shim's `#!` line names this program, so that no shell is started. Its last line holds the
 //! arguments for `wrap` as JSON.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Args as _, CommandFactory};
 use pdfx_sandbox::internal::Context;
 use pdfx_sandbox::task::json_line;
+use pdfx_sandbox::task::shim::{MARK, absolute, is_path, is_shim, real_program};
 use pdfx_sandbox::task::wire::Text;
-use pdfx_sandbox::{Error, ErrorKind, Result};
+use pdfx_sandbox::{ErrorKind, Result};
 
 use crate::{Cli, usage, wrap};
 
 /// The argument that the `#!` line gives us, before the shim's path.
 pub const FLAG: &str = "--shim";
-/// A shim's second line. A job's `PATH` also skips scripts that name this program.
-const MARK: &[u8] = b"\n# A shim, written by pdfx-exec.";
 /// The longest `#!` line that every kernel reads whole.
 const MAX_FIRST_LINE: usize = 127;
 
@@ -95,10 +94,6 @@ fn given_options() -> Result<Vec<OsString>> {
     Ok(words)
 }
 
-fn absolute(path: &OsStr) -> Result<PathBuf> {
-    std::path::absolute(path).cannot_at(ErrorKind::Usage, "find", Path::new(path))
-}
-
 fn script(this: &[u8], words: &[Text]) -> Vec<u8> {
     let direct = [b"#!", this, b" ", FLAG.as_bytes()].concat();
     let fits = direct.len() <= MAX_FIRST_LINE && !this.iter().any(u8::is_ascii_whitespace);
@@ -106,13 +101,6 @@ fn script(this: &[u8], words: &[Text]) -> Vec<u8> {
     let for_shell = [b"\nexec '", &quoted[..], b"' ", FLAG.as_bytes(), b" \"$0\" \"$@\"\n# "];
     [if fits { &direct } else { &b"#!/bin/sh"[..] }, MARK, &for_shell.concat(), &json_line(&words)]
         .concat()
-}
-
-fn is_shim(path: &Path) -> bool {
-    let mut head = Vec::with_capacity(256);
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-    let _ = file.and_then(|file| file.take(256).read_to_end(&mut head));
-    head.starts_with(b"#!") && memchr::memmem::find(&head, MARK).is_some()
 }
 
 /// The command line that a call of the shim at `path` stands for, up to the tool's arguments.
@@ -132,34 +120,4 @@ pub fn command_line(path: &Path) -> Result<Vec<OsString>> {
     }
     line.extend(words.into_iter().map(|word| word.0));
     Ok(line)
-}
-
-pub fn is_path(program: &OsStr) -> bool {
-    program.as_bytes().contains(&b'/')
-}
-
-/// What to run for `program`, so that it is never a shim.
-pub fn real_program(program: &OsStr) -> Result<OsString> {
-    if is_path(program) {
-        return match is_shim(program.as_ref()) {
-            true => Err(usage(format!("{program:?} is a shim")).with_hint("name the tool itself")),
-            false => Ok(absolute(program)?.into()),
-        };
-    }
-    // PHP-FPM and others start programs with no PATH.
-    let search = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
-    let is_program =
-        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
-    let mut found = std::env::split_paths(&search).map(|it| it.join(program)).filter(is_program);
-    if !found.next().is_some_and(|first| is_shim(&first)) {
-        return Ok(program.into());
-    }
-    let real = found.find(|path| !is_shim(path)).ok_or_else(|| {
-        Error::new(
-            ErrorKind::ProgramNotFound,
-            format!("the program {program:?} is on PATH only as a shim"),
-        )
-        .with_hint("install it, or give `pdfx-exec shim` its full path")
-    })?;
-    Ok(absolute(real.as_os_str())?.into())
 }

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pdfx_sandbox::Result;
-use pdfx_sandbox::task::{Client, Done, Ending, WrapOptions, Wrapped};
+use pdfx_sandbox::task::{Client, Done, Ending, WrapOptions, Wrapped, shim};
 
 use crate::options::{ConnectArgs, PolicyArgs};
-use crate::{interrupt, report, run, shim, usage};
+use crate::{interrupt, report, run, usage};
 
 #[derive(clap::Args)]
 pub struct Args {

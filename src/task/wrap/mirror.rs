@@ -113,8 +113,9 @@ impl Mirror {
         let moved = Vec::from_iter(absolute.iter().filter(|path| {
             let kind = path.strip_prefix("/").ok().and_then(|name| Some(before.get(name)?.kind));
             let is_applications = is_system(path) && path.starts_with(&directory);
+            let is_new = kind.is_none() && !shown.iter().any(|it| it.path == **path);
             let cannot_stay = path.parent().is_some_and(is_shared)
-                || (is_in_view(path) && (kind.is_none() || is_applications));
+                || (is_in_view(path) && (is_new || is_applications));
             cannot_stay && !is_only_system(path) && kind != Some(FileType::Symlink)
         }));
         let mut command = job.command(name);

@@ -3,6 +3,8 @@
 //! The caller's side reads the line (`words`), finds its paths (`survey`) and judges what the tool
 //! leaves (`verdict`). The job's side shows the workspace at the host's paths (`mirror`).
 
+mod claim;
+mod inputs;
 mod mirror;
 mod pattern;
 mod reach;
@@ -96,8 +98,10 @@ impl Wrapped {
         done: &mut Done,
     ) -> Result<(), E> {
         let Some(code) = done.outcome.as_ref().and_then(Ran::code) else { return Ok(()) };
-        let judge =
-            verdict::Judge { survey: &self.survey, overwrite: self.overwrite, failed: code != 0 };
+        let warns =
+            |(tool, status): &(&str, i32)| tool.as_bytes() == self.survey.tool && *status == code;
+        let failed = code != 0 && !tables::WARNINGS.iter().any(warns);
+        let judge = verdict::Judge { survey: &self.survey, overwrite: self.overwrite, failed };
         judge.accept(left)?.deliver(open, |file| done.delivered.push(file))
     }
 }

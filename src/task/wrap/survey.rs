@@ -2,29 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use globset::{GlobBuilder, GlobMatcher};
-use rustix::fs::{Access, CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::Access;
 
-use super::mirror::{Mirror, Shown};
-use super::pattern::Pattern;
+use super::WrapOptions;
+use super::claim::{Asked, types_asked_for};
+use super::mirror::Mirror;
+use super::pattern::{Pattern, glob};
 use super::reach::{Reach, Way};
-use super::tables::{self, lists};
 use super::words::{self, Host, List, Place, Role, as_path};
-use super::{WrapOptions, name_of};
 use crate::error::Context;
-use crate::planner::Blueprint;
 use crate::task::usage;
 use crate::task::wire::Text;
-use crate::workspace::{Name, Source};
 use crate::{ErrorKind, Result};
 
-/// From this size on, a mount is quicker than a copy.
-const MIN_SHOWN_BYTES: u64 = 1 << 20;
 const MAX_LIST_BYTES: u64 = 4 << 20;
 
 /// A path that the line names.
@@ -36,7 +30,7 @@ pub struct Named {
     pub role: Role,
     pub found: Found,
     pub pattern: Option<Pattern>,
-    is_read_only: bool,
+    pub is_read_only: bool,
 }
 
 #[derive(Debug)]
@@ -47,15 +41,6 @@ pub enum Found {
     /// A link to a file, which the tool may put a file in place of.
     Link,
     Withheld,
-}
-
-/// A pattern of `--deliver`.
-#[derive(Debug)]
-pub struct Asked {
-    /// Without one, the pattern is for a file's name in any folder.
-    pub folder: Option<PathBuf>,
-    pub text: PathBuf,
-    pub glob: Option<GlobMatcher>,
 }
 
 #[derive(Debug)]
@@ -70,19 +55,13 @@ pub struct Survey {
     pub withheld: Option<String>,
     /// The folders that the tool finds empty, but for what is named in them.
     pub folders: BTreeSet<PathBuf>,
-    links: BTreeMap<PathBuf, PathBuf>,
+    pub links: BTreeMap<PathBuf, PathBuf>,
     /// What the tool reaches by an absolute path.
     absolute: BTreeSet<PathBuf>,
     /// What `--input` adds.
-    added: BTreeSet<PathBuf>,
+    pub added: BTreeSet<PathBuf>,
     pub tool: Vec<u8>,
     is_in_list: bool,
-}
-
-fn glob(text: &Path) -> Option<GlobMatcher> {
-    let text = text.to_str().filter(|text| text.contains(['*', '?', '[', '{']))?;
-    let glob = GlobBuilder::new(text).literal_separator(true).build().ok()?;
-    globset::GlobSet::new([&glob]).is_ok().then(|| glob.compile_matcher())
 }
 
 impl Survey {
@@ -205,53 +184,6 @@ impl Survey {
             absolute: self.absolute.iter().map(Text::new).collect(),
         }
     }
-
-    fn files(&self) -> impl Iterator<Item = (&Path, &Named, &Metadata)> {
-        self.named.iter().filter_map(|(path, named)| match &named.found {
-            Found::File(file) if !self.is_added(path) => Some((path.as_path(), named, file)),
-            _ => None,
-        })
-    }
-
-    fn is_added(&self, path: &Path) -> bool {
-        path.ancestors().any(|above| self.added.contains(above))
-    }
-
-    /// The large inputs that need no copy, since the tool will not or could not change them.
-    pub fn showable(&self, blueprint: &Blueprint) -> Vec<Shown> {
-        let is_readable =
-            |file: &Metadata| !blueprint.ids().is_another_user() || file.mode() & 0o044 == 0o044;
-        let files = self.files().filter(|(path, named, file)| {
-            file.len() >= MIN_SHOWN_BYTES
-                && is_readable(file)
-                && file.mode() & 0o111 == 0
-                && (named.is_read_only
-                    || file.len() > blueprint.policy.max_input
-                    || !is_writable(path))
-        });
-        let shown = |(path, _, file): (&Path, _, &Metadata)| Shown {
-            path: path.into(),
-            identity: (file.dev(), file.ino()),
-        };
-        files.map(shown).collect()
-    }
-
-    pub fn sources<'a>(
-        &'a self,
-        shown: &'a [Shown],
-    ) -> impl Iterator<Item = Result<(Name, Source<'static>)>> + 'a {
-        let folders = self.folders.iter().filter(|folder| folder.parent().is_some());
-        let folders = folders.map(|folder| Ok((name_of(folder)?, Source::Folder)));
-        let links =
-            self.links.iter().map(|(link, to)| Ok((name_of(link)?, Source::Link(to.clone()))));
-        let copied = self.files().filter(|(path, ..)| !shown.iter().any(|it| it.path == *path));
-        let copied = copied.map(|(path, _, file)| {
-            Ok((name_of(path)?, Source::File(open(path)?, file.modified().ok())))
-        });
-        let tops = self.added.iter().filter(|it| !it.parent().is_some_and(|up| self.is_added(up)));
-        let added = tops.flat_map(|path| name_of(path).map(|name| Source::walk(name, path, None)));
-        folders.chain(links).chain(copied).chain(added.flatten())
-    }
 }
 
 impl Host for Survey {
@@ -278,6 +210,10 @@ impl Host for Survey {
         }
         // Also for a refused path: what the tool writes there must be noticed, and not be lost.
         self.lay(&way, path.is_absolute());
+        // If the view has it, the tool is to find it there.
+        if is_refused.is_some() && !is_new {
+            self.absolute.remove(&real);
+        }
         let found = match way.file.take() {
             Some(_) if is_refused.is_some() => Found::Withheld,
             Some(file)
@@ -316,27 +252,4 @@ impl Host for Survey {
 
 pub fn is_writable(path: &Path) -> bool {
     rustix::fs::access(path, Access::WRITE_OK).is_ok()
-}
-
-/// Opens a real path. A link that was put on its way since the check is not followed.
-fn open(real: &Path) -> Result<File> {
-    let how = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    rustix::fs::openat2(CWD, real, how, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-        .map(File::from)
-        .cannot_at(ErrorKind::Input, "read the input", real)
-}
-
-fn types_asked_for(tool: &[u8], arguments: &[OsString]) -> BTreeSet<Vec<u8>> {
-    let defaults = tables::DEFAULT_TYPES.iter().filter(|(tools, _)| lists(tools, tool));
-    let defaults = defaults.flat_map(|(_, types)| types.split(' ')).map(str::as_bytes);
-    let words = arguments.iter().filter_map(|word| {
-        let value = word.as_bytes().split(|byte| *byte == b':').next()?;
-        let value = value.rsplit(|byte| *byte == b'=').next()?;
-        Some(match value {
-            b"-jpeg" => b"jpg",
-            b"-tiff" => b"tif",
-            other => other.strip_prefix(b"-").unwrap_or(other),
-        })
-    });
-    words.chain(defaults).map(<[u8]>::to_ascii_lowercase).collect()
 }

@@ -44,7 +44,11 @@ pub const SECRET_TYPES: &str = "pem p12 pfx jks keystore kdbx";
 
 /// The argument after their `-c` or `-e` is code, in which no name is looked for.
 pub const INTERPRETERS: &str = "sh bash dash ash zsh ksh python python3 perl ruby node php";
-/// These expand `*.png` themselves, and write the pages of `out.png` to `out-0.png` and so on.
+/// Tools that write the pages of `out.png` to `out-0.png` and so on.
+pub const NUMBERS_PAGES: &str = "convert magick montage qpdf";
+/// Exit statuses other than 0 after which a tool's output is good.
+pub const WARNINGS: &[(&str, i32)] = &[("qpdf", 3), ("ocrmypdf", 10)];
+/// These expand `*.png` themselves.
 pub const IMAGEMAGICK: &str = "convert magick mogrify montage identify composite gm";
 /// Options whose value is a folder for the tool's own use, such as a profile.
 pub const SCRATCH_OPTIONS: &str = "-env:UserInstallation --user-data-dir --disk-cache-dir \

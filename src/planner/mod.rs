@@ -21,6 +21,7 @@ mod prefix;
 mod program;
 mod rlimits;
 pub mod shebang;
+pub mod shim;
 pub mod syscalls;
 mod system_view;
 mod view;

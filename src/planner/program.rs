@@ -33,7 +33,8 @@ pub struct Program {
     pub own_folders: Vec<PathBuf>,
 }
 
-/// Looks `name` up as a shell would, on the caller's `PATH`.
+/// Looks `name` up as a shell would, on the caller's `PATH`. A shim would start a second sandbox, so
+/// the search passes over it.
 pub fn locate(name: &OsStr) -> Result<(PathBuf, Metadata)> {
     let is_path = name.as_bytes().contains(&b'/');
     let search = if is_path {
@@ -41,9 +42,12 @@ pub fn locate(name: &OsStr) -> Result<(PathBuf, Metadata)> {
     } else {
         std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())
     };
-    let mut unusable = None;
+    let (mut unusable, mut has_shim) = (None, false);
     for candidate in std::env::split_paths(&search).map(|folder| folder.join(name)) {
         match candidate.metadata() {
+            Ok(file) if file.is_file() && !is_path && super::shim::is_shim(&candidate) => {
+                has_shim = true
+            }
             Ok(file) if file.is_file() && file.mode() & 0o111 != 0 => {
                 let absolute = std::path::absolute(&candidate);
                 return Ok((
@@ -63,6 +67,8 @@ pub fn locate(name: &OsStr) -> Result<(PathBuf, Metadata)> {
     }
     Err(match unusable {
         Some((path, why)) => not_executable(&path, why),
+        None if has_shim => Error::new(ErrorKind::ProgramNotFound, format!("the program {name:?} is on PATH only as a shim"))
+            .with_hint("install it, or give `pdfx-exec shim` its full path"),
         None if is_path => Error::new(ErrorKind::ProgramNotFound, format!("the program {name:?} does not exist")),
         None => Error::new(ErrorKind::ProgramNotFound, format!("the program {name:?} is not on PATH"))
             .with_hint("install it or give its full path; no shell is involved, so each argument is a word of its own"),

@@ -11,7 +11,6 @@ mod local;
 mod report;
 mod report_file;
 pub mod server;
-pub mod shim;
 mod visibility;
 pub mod wire;
 mod wrap;

@@ -55,6 +55,8 @@ fn shim_works_from_a_path_that_no_first_line_can_hold() {
 fn shim_never_runs_itself_or_replaces_a_program() {
     let site = Site::new(Way::Alone);
     site.sh("pdfx-exec shim s absent; PATH=$D/s:$PATH absent").fails(127, "only as a shim");
+    let under_run = "pdfx-exec shim s uname; PATH=$D/s:$PATH pdfx-exec run -- uname -n";
+    assert_eq!(site.sh(under_run).ok(), "sandbox\n");
     site.sh("pdfx-exec shim s s/absent").fails(125, "is a shim");
     site.sh("echo mine > s/cat; pdfx-exec shim s cat").fails(125, "is no shim");
     site.sh("pdfx-exec shim -w . s true").fails(125, "--workspace");

@@ -3,7 +3,7 @@
 //! A shim's `#!` line names this program, so that no shell is started. Its last line holds the
 //! arguments for `wrap` as JSON.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{Args as _, CommandFactory};
 use pdfx_sandbox::internal::Context;
+use pdfx_sandbox::internal::shim::{MARK, is_shim};
 use pdfx_sandbox::task::json_line;
-use pdfx_sandbox::task::shim::{MARK, absolute, is_path, is_shim, real_program};
 use pdfx_sandbox::task::wire::Text;
 use pdfx_sandbox::{ErrorKind, Result};
 
@@ -51,7 +51,7 @@ pub fn main(args: &Args) -> Result<u8> {
             return Err(usage(format!("{path:?} exists, and is no shim"))
                 .with_hint("keep shims in a folder of their own"));
         }
-        let program = if is_path(program) { real_program(program)? } else { program.clone() };
+        let program = real_program(program)?;
         let words = Vec::from_iter(options.iter().chain([&"--".into(), &program]).map(Text::new));
         shims.push((path, script(this.as_os_str().as_bytes(), &words)));
     }
@@ -92,6 +92,21 @@ fn given_options() -> Result<Vec<OsString>> {
         }
     }
     Ok(words)
+}
+
+fn absolute(path: &OsStr) -> Result<PathBuf> {
+    std::path::absolute(path).cannot_at(ErrorKind::Usage, "find", Path::new(path))
+}
+
+/// A path that holds in any folder, or a name. The search for a name passes over shims.
+pub fn real_program(program: &OsStr) -> Result<OsString> {
+    if !program.as_bytes().contains(&b'/') {
+        return Ok(program.into());
+    }
+    if is_shim(program.as_ref()) {
+        return Err(usage(format!("{program:?} is a shim")).with_hint("name the tool itself"));
+    }
+    absolute(program).map(Into::into)
 }
 
 fn script(this: &[u8], words: &[Text]) -> Vec<u8> {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pdfx_sandbox::Result;
-use pdfx_sandbox::task::{Client, Done, Ending, WrapOptions, Wrapped, shim};
+use pdfx_sandbox::task::{Client, Done, Ending, WrapOptions, Wrapped};
 
 use crate::options::{ConnectArgs, PolicyArgs};
 use crate::{interrupt, report, run, usage};
@@ -64,10 +64,7 @@ pub fn main(Args { mut command, options }: Args) -> Result<u8> {
     let mut withheld = None;
     let work = |signals: interrupt::Blocked| {
         let socket = options.connect.socket();
-        // A server looks a name up on its own PATH.
-        if socket.is_none() || shim::is_path(&command[0]) {
-            command[0] = shim::real_program(&command[0])?;
-        }
+        command[0] = crate::shim::real_program(&command[0])?;
         let wrapped = Wrapped::new(command, &options.check()?)?;
         withheld = wrapped.withheld().map(String::from);
         let Some(socket) = socket else {

@@ -8,7 +8,7 @@ use super::session::refusal;
 use super::{Server, check_variable, tightened};
 use crate::task::wire::{Entry, Fault, Inputs, JobRequest, Output, Passable, Text};
 use crate::task::wrap::Mirror;
-use crate::task::{Problem, shim, usage};
+use crate::task::{Problem, usage};
 use crate::workspace::Source;
 use crate::{Policy, Result, Stdio, Wanted};
 
@@ -45,10 +45,6 @@ impl Order {
         let mut command: Vec<_> = request.command.into_iter().map(|word| word.0).collect();
         if let Some(program) = command.first_mut() {
             *program = server.programs.choose(program)?.into();
-            // The application's shims may be on the server's PATH too.
-            if request.mirror.is_some() && !shim::is_path(program) {
-                *program = shim::real_program(program)?;
-            }
         }
         let mut fds = fds.into_iter();
         let [stdin, stdout, stderr] = request.streams.map(|is_present| match is_present {

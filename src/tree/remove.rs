@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode, StatxAttributes};
 use rustix::io::Errno;
 
-use super::{self as tree, Entry, FOLDER, Next, OPEN_DEPTH};
+use super::{Entry, FOLDER, Next, OPEN_DEPTH};
 
 /// Removes the folder `name` and all in it. It follows no link and enters no mount.
 pub fn remove_tree(parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {
@@ -54,7 +54,7 @@ fn empty(
         }
         Ok(Next::Enter)
     };
-    tree::walk(folder, remove, |parent, name| fs::unlinkat(parent, name, AtFlags::REMOVEDIR))
+    super::walk(folder, remove, |parent, name| fs::unlinkat(parent, name, AtFlags::REMOVEDIR))
 }
 
 fn open_up(folder: &Entry<'_>) -> Result<(), Errno> {

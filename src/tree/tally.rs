@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use rustix::fs::{self, FileType, Statx};
 use rustix::io::Errno;
 
-use super::{self as tree, Entry, Next};
+use super::{Entry, Next};
 use crate::protocol::{Limit, Limits, TMPFS_INODE_BYTES, Tally};
 
 impl Tally {
@@ -19,7 +19,7 @@ impl Tally {
         let blocks = stat.stx_size.checked_next_multiple_of(4096).unwrap_or(u64::MAX);
         // A filesystem's own index blocks must not push a file of just the right size over.
         let is_ordinary = (blocks..=blocks.saturating_add(BOOKKEEPING_BYTES)).contains(&allocated);
-        let is_file = tree::file_type(stat) == FileType::RegularFile;
+        let is_file = super::file_type(stat) == FileType::RegularFile;
         self.bytes =
             self.bytes.saturating_add(if is_file && is_ordinary { blocks } else { allocated });
         self.holes = self.holes.saturating_add(blocks.saturating_sub(allocated));
@@ -83,11 +83,11 @@ pub fn tally(
     mut inspect: impl FnMut(&Entry<'_>, &Statx, &Tally) -> Result<Next, Errno>,
 ) -> Result<Tally, Errno> {
     let mut tally = Tally::default();
-    tree::visit_all(root, |entry| {
+    super::visit_all(root, |entry| {
         let stat = entry.stat()?;
         tally.add(&stat, file_size);
         Ok(match inspect(entry, &stat, &tally)? {
-            Next::Continue if tree::file_type(&stat) == FileType::Directory => Next::Enter,
+            Next::Continue if super::file_type(&stat) == FileType::Directory => Next::Enter,
             next => next,
         })
     })?;

@@ -5,7 +5,8 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-/// The far end of one of the tool's streams. The tool itself only ever holds a fresh pipe.
+/// The far end of one of the tool's streams. The tool itself holds only a fresh pipe, or a copy of
+/// a plain file on stdin.
 ///
 /// By default stdin is empty, and stdout and stderr are captured in the [`Outcome`](crate::Outcome).
 #[derive(Debug, Clone)]

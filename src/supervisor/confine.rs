@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces, set_no_new_privs};
 use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition};
@@ -38,10 +39,16 @@ pub fn enter_user_namespace(jail: &Jail) -> io::Result<()> {
     Ok(move_into_thread_name_spaces(jail.pidfd.as_fd(), ThreadNameSpaceType::USER)?)
 }
 
-/// Applies to the threads that start afterwards too.
+/// Applies to the threads that start afterwards too. A second call does nothing.
 pub fn restrict_calls() -> io::Result<()> {
+    static IS_RESTRICTED: AtomicBool = AtomicBool::new(false);
+    if IS_RESTRICTED.load(Ordering::Relaxed) {
+        return Ok(());
+    }
     set_no_new_privs(true)?;
-    Ok(sys::seccomp::install(&filter().map_err(io::Error::other)?)?)
+    sys::seccomp::install(&filter().map_err(io::Error::other)?)?;
+    IS_RESTRICTED.store(true, Ordering::Relaxed);
+    Ok(())
 }
 
 fn filter() -> Result<BpfProgram, seccompiler::BackendError> {

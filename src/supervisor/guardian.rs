@@ -327,15 +327,14 @@ impl Guardian<'_> {
 
     /// A supervisor that cannot do its work ends the job, with that `failure`.
     fn conclude(self, failure: Option<Failure>) -> Report {
-        let Self { jail, group, job, dispatcher, watchdog, mut report, .. } = self;
+        let Self { jail, group, job, dispatcher, mut report, .. } = self;
         // A group can only be removed once it is empty.
         if report.finish.is_none() || group.is_some() {
             jail.kill();
         }
         report.at = protocol::now();
-        let completed = job.map(|job| {
-            report::complete(&mut report, &job, group.as_ref(), dispatcher, watchdog.is_some())
-        });
+        let completed =
+            job.map(|job| report::complete(&mut report, &job, group.as_ref(), dispatcher));
         let failure = failure.or(completed.transpose().during(Step::Measure).err());
         report.intervention = report.intervention.or(failure.map(Intervention::Failed));
         // Init is alone and ending. The launcher reaps it, so its teardown overlaps our own.

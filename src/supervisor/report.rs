@@ -16,13 +16,11 @@ use crate::tree::{self, Next};
 /// How many entries of each folder are looked at for a program.
 const MAX_INSPECTED: usize = 500;
 
-/// `is_confined` says whether this process has restricted its calls already.
 pub fn complete(
     report: &mut Report,
     job: &Job,
     group: Option<&Group>,
     dispatcher: Option<Dispatcher<'_>>,
-    is_confined: bool,
 ) -> io::Result<()> {
     let Job { folders, limits, .. } = job;
     let readings = lock(&job.readings);
@@ -55,9 +53,7 @@ pub fn complete(
         && report.intervention.is_none();
     // The usual job leaves nothing that needs a walk, and its end does not wait for a filter.
     if has_failed || report.scratch.bytes > limits.file_size {
-        if !is_confined {
-            confine::restrict_calls()?;
-        }
+        confine::restrict_calls()?;
         let Tally { oversized, .. } = tally_scratch(&folders.scratch, limits.file_size)?;
         report.scratch.oversized = oversized;
     }

@@ -119,7 +119,7 @@ fn streams_can_be_opened_by_name_without_proc() {
 #[test]
 fn copy_of_a_file_on_stdin_cannot_be_executed() {
     let scratch = Scratch::new();
-    let run = "sh -c 'chmod +x /dev/stdin; /dev/stdin ran' < program";
+    let run = "sh -c 'chmod +x /proc/self/fd/0; /proc/self/fd/0 ran' < program";
     assert_eq!(scratch.host_sh(&format!("cp /bin/echo program; {run}")).ok(), "ran\n");
     let ran = scratch.host_sh(&format!("$PDFX run {BARE} -- {run}"));
     assert!(ran.code != 0 && ran.stdout.is_empty(), "{ran:?}");

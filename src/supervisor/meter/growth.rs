@@ -11,7 +11,7 @@ pub struct Growth {
     level: u64,
     lowest: u64,
     /// What the job could have taken since it began, and what it could have taken lately.
-    ever: u64,
+    pub ever: u64,
     lately: u64,
     /// How much of `lately` outlasts a sample, as the job's counters and the host's are not in step.
     carry: u64,

@@ -216,8 +216,9 @@ impl Meter {
             sample.scratch + census.memfds + if workspace_is_tmpfs { disk.as_memory() } else { 0 };
         let (mut in_kernel, mut unmapped) = (if in_cgroup { 0 } else { census.all_buffers() }, 0);
         if estimating && !in_cgroup {
-            // The census counts what processes share more than once, and the host's counter does not.
-            let objects = census.objects.min(2 * self.kernel.grown());
+            // The census counts what processes share more than once, so it is held to what the job
+            // had time to make. The host's growth is no bound: others may have freed as much.
+            let objects = census.objects.min(self.kernel.ever).min(2 * sample.host.kernel);
             in_kernel += objects.max(backstop(&self.kernel, self.at_start.total_memory / 4));
             // Shared memory stays allocated while any page of it is mapped.
             unmapped = if census.has_shared_mappings || census.descriptors_in_transit > 0 {
@@ -241,6 +242,7 @@ impl Meter {
                 .minus(disk.max(self.disk_at_worst(census))),
             needs_deep_census: has_found
                 || self.kernel.charge > 16 * MIB
+                || (self.kernel.ever > limits.memory && !in_cgroup)
                 || self.shared.charge > 16 * MIB,
         }
     }

@@ -11,11 +11,17 @@ use crate::support::{signal, *};
 use crate::with;
 
 #[test]
-fn memory_counts_mappings_watches_and_locks() {
-    for probe in ["mappings 8", "watches 5", "locks 6"] {
+fn memory_counts_mappings_and_watches() {
+    for probe in ["mappings 8", "watches 5"] {
         let ran = assert_binds("--memory", "32M", "1G", probe);
         assert!(usage(&ran, "peak_memory_bytes") >= f64::from(32 << 20), "{ran:?}");
     }
+}
+
+#[test]
+fn watchdog_counts_byte_range_locks() {
+    let ran = assert_binds("--memory", "32M", "1G", "locks 6");
+    assert!(usage(&ran, "peak_memory_bytes") >= f64::from(32 << 20), "{ran:?}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The tool's environment: five defaults, what it inherits, and what the user adds.
 
+#[cfg(test)]
+mod page;
 pub mod table;
 
 use std::collections::BTreeMap;

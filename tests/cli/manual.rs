@@ -16,11 +16,12 @@ fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
 #[test]
 fn security_page_names_only_tests_that_exist() {
     let root = Path::new(ROOT);
-    let sources = files(&root.join("tests"), "rs").into_iter().map(fs::read_to_string);
-    let sources: String = sources.map(Result::unwrap).collect();
+    let sources = ["tests", "src"].into_iter().flat_map(|folder| files(&root.join(folder), "rs"));
+    let sources: String = sources.map(|path| fs::read_to_string(path).unwrap()).collect();
     let page = fs::read_to_string(root.join("SECURITY.md")).unwrap();
     let quoted = page.split('`').skip(1).step_by(2);
-    let names: Vec<_> = quoted.filter(|text| text.matches('_').count() > 2).collect();
+    let names: Vec<_> =
+        quoted.filter(|text| text.matches('_').count() > 2 && !text.contains(' ')).collect();
     assert!(names.len() > 100);
     for name in names {
         let is_defined = |next| sources.contains(&format!("fn {name}{next}"));
@@ -41,7 +42,7 @@ fn every_link_leads_to_a_file_and_heading() {
             assert!(target.exists(), "{page:?}: {link}");
             let is_heading = |line: &str| {
                 let words = line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
-                line.starts_with('#') && words.replace(['.', ',', '`'], "") == anchor
+                line.starts_with('#') && words.replace(['.', ',', '`', '\''], "") == anchor
             };
             let has_heading = || fs::read_to_string(&target).unwrap().lines().any(is_heading);
             assert!(anchor.is_empty() || has_heading(), "{page:?}: {link}");

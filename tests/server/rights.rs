@@ -164,3 +164,26 @@ fn client_writes_only_the_outputs_that_it_asked_for() {
         assert_eq!((client.code(), scratch.join(name).exists()), (Some(code), code == 0), "{name}");
     }
 }
+
+/// Only root can be two users. Any other caller checks that a started tool serves its own user.
+#[test]
+fn tool_that_was_started_ahead_serves_only_the_user_who_caused_it() {
+    let served = Served::new("--socket-mode 666 --ahead 2");
+    served.write("in", "text");
+    chmod(served.folder("open"), 0o777);
+    served.host_sh("cp $PDFX client").ok();
+    let mark = unique_seconds();
+    let is_ahead = |user: &str| {
+        let options = format!("{CONNECT} --report open/job.json -i in");
+        let script =
+            format!("rm -f open/*; {user} ./client run {options} -- sh -c 'cat in' {mark}");
+        assert_eq!(served.host_sh(&script).ok(), "text");
+        served.report("open/job")["ahead"] == true
+    };
+    assert!(!is_ahead("") && !is_ahead(""));
+    eventually("the tool is started", || !processes_with(&mark).is_empty());
+    if is_root() {
+        assert!(!is_ahead(as_other_user()));
+    }
+    eventually("its own user gets it", || is_ahead(""));
+}

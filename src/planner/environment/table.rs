@@ -1,5 +1,5 @@
 //! All that the `system` view takes from the caller's environment and home folder: what steers a
-//! document tool and holds no secret.
+//! document tool and holds no secret. `SECURITY.md` lists the same, and a test compares the two.
 //!
 //! Lists are words with spaces between them, and a `*` stands for any text. Variables are named one
 //! by one where a family is open to anything: people pass secrets through ssh as `LC_NAME`.

@@ -3,6 +3,14 @@
 
 tools=${PDFX_TOOLS:-$PWD/target/tools}
 
+readonly AS_USER=(setpriv --reuid 1000 --regid 1000 --clear-groups)
+
+# as_test_user CARGO-COMMAND...
+# Builds as this user, who must be root, and runs the tests as an unprivileged one.
+as_test_user() {
+    env "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_RUNNER=${AS_USER[*]}" "$@"
+}
+
 die() {
     echo "${0##*/}: $*" >&2
     exit 1

@@ -266,3 +266,30 @@ fn spans_hold_no_arguments_variables_or_content() {
         assert!(!recorded.contains("secret"), "{recorded}");
     });
 }
+
+#[test]
+fn cancelled_command_gets_an_event() {
+    in_own_process("", || {
+        let (scratch, recorder) = (Scratch::new(), Recorder::default());
+        tracing::subscriber::set_global_default(recorder.clone()).unwrap();
+        let sandbox = scratch.builder().build().unwrap();
+        let recorded = || std::mem::take(&mut *recorder.0.lock().unwrap());
+
+        sandbox.job().unwrap().command("true").run().unwrap();
+        let finished = recorded();
+        assert!(finished.contains("Exited(0)") && !finished.contains("ancelled"), "{finished}");
+
+        let job = sandbox.job().unwrap();
+        let child = job.command("sleep").arg("80").spawn().unwrap();
+        child.stop(Duration::ZERO);
+        child.wait().unwrap();
+        let stopped = recorded();
+        assert!(stopped.contains("command ended, status: Cancelled"), "{stopped}");
+
+        let job = sandbox.job().unwrap();
+        let _child = job.command("sleep").arg("80").spawn().unwrap();
+        drop(job);
+        let dropped = recorded();
+        assert!(dropped.contains("ancelled"), "{dropped}");
+    });
+}

@@ -9,12 +9,13 @@ use pdfx_sandbox::{Sandbox, Status, Stdio};
 use crate::desk::{Desk, recipe};
 use crate::support::{Scratch, eventually, fixture};
 
-/// A second document of the same kind, or the same one if it is not an upload.
+/// A second document of the same kind, or the same one if it is not an upload. A locked one needs
+/// an `other.pdf` beside it.
 fn other_document(path: &Path) -> Vec<u8> {
     let same = fs::read(path).unwrap();
     let with = |old, new| String::from_utf8_lossy(&same).replace(old, new).into_bytes();
     match path.extension().unwrap().to_str().unwrap() {
-        _ if path.ends_with("locked.pdf") => same,
+        _ if path.ends_with("locked.pdf") => fs::read(path.with_file_name("other.pdf")).unwrap(),
         "pdf" => fs::read(fixture("invoice.pdf")).unwrap(),
         "jpg" => fs::read(fixture("scan.png")).unwrap(),
         "png" => fs::read(fixture("photo.jpg")).unwrap(),
@@ -54,7 +55,9 @@ fn run(
     let outcome = tool.run().unwrap();
     // Haskell's runtime sets a timer first, so pandoc must run cold.
     assert_eq!(outcome.ahead, ahead && command[1] != "pandoc", "{command:?}");
-    assert!(is_other || outcome.success(), "{command:?}: {outcome:?}");
+    // Some of the other documents are not of the kind that the tool reads.
+    let may_fail = is_other && !values("-i").any(|name| name.ends_with(".pdf"));
+    assert!(may_fail || outcome.success(), "{command:?}: {outcome:?}");
     let is_wanted =
         |name: &str| values("-o").any(|wanted| name.starts_with(wanted.split('*').next().unwrap()));
     let mut made = vec![outcome.stdout];
@@ -83,10 +86,7 @@ pub fn same_ahead_as_cold(before: &str, heading: &str) {
         if !words.contains(&"-i".into()) {
             continue;
         }
-        assert!(
-            cold[0] != cold[1] || command.contains("locked"),
-            "the documents are alike: {words:?}"
-        );
+        assert!(cold[0] != cold[1], "the documents are alike: {words:?}");
         // The first request comes while the tool starts, and the second once it waits.
         for (is_other, pause) in
             [(false, 0), (true, 400)].into_iter().skip(usize::from(command.contains("pandoc")))

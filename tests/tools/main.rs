@@ -6,6 +6,8 @@ mod support;
 mod ahead;
 mod desk;
 mod explain;
+mod fetched;
+mod fonts;
 mod heavy;
 mod recipes;
 mod runtimes;

@@ -2,7 +2,8 @@
 
 use crate::ahead::same_ahead_as_cold;
 use crate::desk::{Desk, MANUAL, recipe, same_both_ways};
-use crate::setups::own_font;
+use crate::fonts::{own_font, tenant_with};
+use crate::support::fixture;
 
 const PASSWORD: &str = "A PDF's password";
 const TENANT_FONTS: &str = "A tenant's own fonts";
@@ -72,14 +73,16 @@ fn tools_without_a_recipe_are_the_same() {
 #[ignore = "needs qpdf and poppler-utils"]
 fn password_on_stdin_opens_a_locked_pdf() {
     let lock = format!(
-        "PASSWORD='open sesame'; qpdf --encrypt \"$PASSWORD\" owner 256 -- {:?} locked.pdf",
-        crate::support::fixture("mixed.pdf"),
+        r#"PASSWORD='open sesame'; lock() {{ qpdf --encrypt "$PASSWORD" owner 256 -- "$@"; }}
+        lock {:?} locked.pdf; lock {:?} other.pdf"#,
+        fixture("mixed.pdf"),
+        fixture("invoice.pdf"),
     );
     same_ahead_as_cold(&lock, PASSWORD);
     let script = format!("{lock}\n{}", recipe(PASSWORD));
-    let desk = Desk::sandboxed(&script);
-    desk.sh(&script).ok();
-    assert!(desk.text("locked.txt").contains("請求書"));
+    // Unsandboxed, the job's `/tmp` would be the host's.
+    let script = script.replace("/tmp/open.pdf", "$TMPDIR/open.pdf") + "rm locked.pdf other.pdf";
+    assert!(same_both_ways(&script).text("locked.txt").contains("請求書"));
 }
 
 #[test]
@@ -87,13 +90,15 @@ fn password_on_stdin_opens_a_locked_pdf() {
 fn tenants_fonts_reach_only_the_jobs_that_are_given_them() {
     let script = recipe(TENANT_FONTS);
     same_ahead_as_cold(&own_font("tenant/fonts"), TENANT_FONTS);
-    let ask = "fc-match 'Zyberation Mono' family";
-    let desk = Desk::sandboxed(script);
-    desk.sh(&format!("{}\n{script}", own_font("tenant/fonts"))).ok();
-    assert!(desk.join("page-1.png").is_file());
-    let given = script.split(" -o ").next().unwrap();
-    for options in [given, "pdfx-exec run --ro tenant/fonts -e XDG_DATA_HOME=$PWD/tenant"] {
-        assert_eq!(desk.sh(&format!("{options} -- {ask}")).ok(), "Zyberation Mono\n");
-    }
-    assert_ne!(desk.sh(&format!("pdfx-exec run -- {ask}")).ok(), "Zyberation Mono\n");
+    let page = |desk: fn(&str) -> Desk, command: &str| {
+        let desk = desk("");
+        desk.sh(&format!("{}{command}", tenant_with("upload.pdf"))).ok();
+        desk.contents("page-1.png")
+    };
+    let wanted = page(Desk::unsandboxed, &format!("export XDG_DATA_HOME=$PWD/tenant\n{script}"));
+    let given = "-i tenant/fonts -e XDG_DATA_HOME=/work";
+    let with = |options| page(Desk::sandboxed, &script.replace(given, options));
+    assert!(with(given) == wanted);
+    assert!(with("--ro tenant/fonts -e XDG_DATA_HOME=$PWD/tenant") == wanted);
+    assert!(with("") != wanted);
 }

@@ -12,10 +12,9 @@ fn java(arguments: &str) -> String {
     )
 }
 
-/// `script` fails with a hint that names `option`, and works when `$OPTIONS` is that.
+/// `script` fails with a hint that names `option` first.
 #[track_caller]
-fn needs(option: &str, script: &str) -> String {
-    let desk = Desk::sandboxed(script);
+pub fn is_refused_without(option: &str, desk: &Desk, script: &str) {
     let refused = desk.sh(script);
     let hint = refused.stderr.lines().find(|line| line.starts_with("hint: the sandbox denied"));
     let first_cause = hint.and_then(|hint| hint.split(';').next());
@@ -23,6 +22,13 @@ fn needs(option: &str, script: &str) -> String {
         refused.code != 0 && first_cause.is_some_and(|cause| cause.contains(option)),
         "{refused:#?}"
     );
+}
+
+/// `script` is refused, and works when `$OPTIONS` is `option`.
+#[track_caller]
+fn needs(option: &str, script: &str) -> String {
+    let desk = Desk::sandboxed(script);
+    is_refused_without(option, &desk, script);
     desk.sh(&format!("OPTIONS={option}\n{script}")).ok()
 }
 
@@ -66,14 +72,6 @@ fn unoconv_reaches_its_office_with_loopback() {
     let desk = Desk::sandboxed(script);
     desk.sh(script).ok();
     assert!(desk.text("upload.pdf").contains("請求書"));
-}
-
-#[test]
-#[ignore = "needs chromium"]
-fn chromium_opens_the_port_that_puppeteer_uses_with_loopback() {
-    let script = "pdfx-exec run --loopback -- sh -c 'chromium --headless --no-sandbox --remote-debugging-port=0 2> /tmp/log &
-        until grep \"DevTools listening\" /tmp/log; do sleep 0.1; done'";
-    assert!(Desk::sandboxed(script).sh(script).ok().contains("ws://127.0.0.1:"));
 }
 
 #[test]

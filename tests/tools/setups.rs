@@ -1,6 +1,7 @@
 //! Real tools under a caller's own locale, fonts and settings give what they give unsandboxed.
 
 use crate::desk::{Desk, same_both_ways};
+use crate::fonts::own_font;
 
 /// `command` writes the file `out`. Asserts that `setup` changes it, and does so in the sandbox too.
 #[track_caller]
@@ -10,15 +11,6 @@ fn steers(setup: &str, command: &str) -> String {
     let desk = same_both_ways(&format!("{setup}\n{command}"));
     assert!(desk.contents("out") != plain.contents("out"), "this changes nothing: {setup}");
     desk.text("out")
-}
-
-/// Makes `FOLDER/own.ttf`, a font of the family `Zyberation Mono`, which no host has.
-pub fn own_font(folder: &str) -> String {
-    format!(
-        r#"mkdir -p {folder}
-        perl -0777 -pe 's/Liberation/Zyberation/g; s/L\0i\0b\0e\0r/Z\0y\0b\0e\0r/g' \
-            "$(fc-match -f '%{{file}}' 'Liberation Mono')" > {folder}/own.ttf"#
-    )
 }
 
 const MATCH_FONT: &str = "pdfx-exec run -- fc-match 'Zyberation Mono' family > out";

@@ -1,5 +1,10 @@
 //! Real tools, with the host's paths.
 
+#[path = "../tools/fonts.rs"]
+mod fonts;
+
+use std::collections::BTreeSet;
+
 use crate::harness::Served;
 use crate::site::*;
 
@@ -7,11 +12,25 @@ const MANUAL: &str = include_str!("../../docs/tools.md");
 const DOCUMENTS: &str = "pdf:mixed.pdf ps:page.ps jpg:photo.jpg png:scan.png mp4:clip.mp4 \
     srt:clip.srt docx:doc.docx md:doc.md tex:doc.tex html:page.html";
 
-/// A recipe of the manual, with `wrap` in place of `run` and its options, and absolute inputs.
-fn with_host_paths(heading: &str) -> String {
+/// The headings whose commands have a test of their own below.
+const OTHERS: [&str; 7] = [
+    "Python",
+    "A PDF's password",
+    "A tenant's own fonts",
+    "Chromium",
+    "A LibreOffice profile",
+    "A PDFBox font index",
+    "Finding what a tool lacks",
+];
+
+fn recipe(heading: &str) -> &'static str {
     let section = MANUAL.split_once(&format!("# {heading}\n")).expect(heading).1;
-    let recipe = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
-    let mut script = String::from("mkdir in; cp $F/count.* .\n");
+    section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0
+}
+
+/// A recipe with `wrap $OPTIONS` in place of `run` and its options, and absolute inputs.
+fn with_host_paths(recipe: &str) -> String {
+    let mut script = String::from("mkdir -p in; cp $F/count.* .\n");
     for (extension, source) in DOCUMENTS.split(' ').map(|pair| pair.split_once(':').unwrap()) {
         if recipe.contains(&format!("-i upload.{extension}")) {
             script += &format!("cp $F/{source} in/upload.{extension}\n");
@@ -20,19 +39,22 @@ fn with_host_paths(heading: &str) -> String {
     let mut parts = recipe.split("pdfx-exec run");
     script += parts.next().unwrap();
     for command in parts.map(|part| part.split_once(" -- ").unwrap().1) {
-        script += &format!("wrap -- {}", command.replace("upload.", "$D/in/upload."));
+        script += &format!("wrap $OPTIONS -- {}", command.replace("upload.", "$D/in/upload."));
     }
     script
 }
 
 macro_rules! recipes {
-    ($(#[$needs:meta] $test:ident: $heading:literal $($after:literal)?;)*) => {$(
+    ($(#[$needs:meta] $test:ident: $heading:literal $($after:literal)?;)*) => {
+        const PLAIN: &[&str] = &[$($heading),*];
+        $(
         #[test]
         #[$needs]
         fn $test() {
-            same_all_ways(&(with_host_paths($heading) $(+ $after)?));
+            same_all_ways(&(with_host_paths(recipe($heading)) $(+ $after)?));
         }
-    )*};
+        )*
+    };
 }
 
 recipes! {
@@ -56,30 +78,120 @@ recipes! {
 }
 
 #[test]
+fn every_command_of_the_manual_has_a_test() {
+    let sections = MANUAL.split("\n#").filter(|section| section.contains("```sh\n"));
+    let headings = sections.map(|it| it.lines().next().unwrap().trim_start_matches(['#', ' ']));
+    assert_eq!(BTreeSet::from_iter(headings), BTreeSet::from_iter([PLAIN, &OTHERS].concat()));
+}
+
+/// What `script` prints. The server has `server_options`, in which `$D` is the site's folder.
+#[track_caller]
+fn printed(way: Way, server_options: &str, script: &str) -> String {
+    let mut site = Site::new(if way == Way::Served { Way::Alone } else { way });
+    let desk = site.desk().display().to_string();
+    site.server = (way == Way::Served).then(|| Served::new(&server_options.replace("$D", &desk)));
+    site.sh(script).ok().replace(&desk, "$D")
+}
+
+/// As [`same_all_ways`], for a recipe whose `options` only the server's operator may give.
+#[track_caller]
+fn same_with(options: &str, script: &str) -> String {
+    let wanted = printed(Way::Unsandboxed, "", script);
+    assert_eq!(printed(Way::Alone, "", &format!("OPTIONS='{options}'\n{script}")), wanted);
+    assert_eq!(printed(Way::Served, options, script), wanted);
+    wanted
+}
+
+/// Runs a recipe up to its last `run`. Returns where it did, and the rest with host paths.
+fn prepared(heading: &str) -> (Site, String) {
+    let recipe = recipe(heading);
+    let (preparation, last) = recipe.split_at(recipe.rfind("pdfx-exec run").unwrap());
+    let site = Site::new(Way::Alone);
+    site.sh(&format!("cp $F/mixed.pdf trusted.pdf; cp $F/doc.docx trusted.docx\n{preparation}"))
+        .ok();
+    (site, with_host_paths(last))
+}
+
+/// Prints what stands for the PDF that a script made, which holds a timestamp.
+const SHOW_PDF: &str = "pdftotext *.pdf -; pdftoppm -gray -r 50 *.pdf | cksum";
+
+#[test]
 #[ignore = "needs python3-venv"]
 fn python_recipe() {
-    let script = with_host_paths("Python") + "cat counts.txt";
-    let printed = [Way::Unsandboxed, Way::Alone, Way::Served].map(|way| {
-        let mut site = Site::new(way);
-        let allowed = format!("--allow-program {}/venv/bin/python", site.desk().display());
-        site.server = site.server.take().map(|_| Served::new(&allowed));
-        site.sh(&script).ok()
-    });
-    assert!(
-        printed[0].contains("True") && printed.iter().all(|it| *it == printed[0]),
-        "{printed:?}"
-    );
+    let script = with_host_paths(recipe("Python")) + "cat counts.txt";
+    let [wanted, alone, served] = [Way::Unsandboxed, Way::Alone, Way::Served]
+        .map(|way| printed(way, "--allow-program $D/venv/bin/python", &script));
+    assert!(wanted.contains("True"), "{wanted}");
+    assert_eq!([&alone, &served], [&wanted; 2]);
 }
 
 #[test]
 #[ignore = "needs qpdf and poppler-utils"]
-fn password_and_fonts_recipes() {
-    same_all_ways(
-        r#"qpdf --encrypt sesame owner 256 -- $F/mixed.pdf locked.pdf
-        echo sesame | wrap -- sh -ec 't=$(mktemp); qpdf --password-file=- --decrypt "$0" $t; pdftotext $t "$1"; rm $t' $D/locked.pdf $D/locked.txt
-        mkdir -p tenant/fonts; echo font > tenant/fonts/a.ttf
-        XDG_DATA_HOME=$D/tenant wrap -i tenant/fonts -e XDG_DATA_HOME -- sh -c 'cat $XDG_DATA_HOME/fonts/*'"#,
-    );
+fn password_recipe() {
+    // No name is looked for in a shell's code, so the paths are its arguments.
+    let script = with_host_paths(recipe("A PDF's password"))
+        .replace("/tmp/open.pdf", "$TMPDIR/open.pdf")
+        .replace("locked.pdf", "$0")
+        .replace("locked.txt'", "$1' $D/locked.pdf $D/locked.txt");
+    same_all_ways(&format!(
+        "PASSWORD=sesame; qpdf --encrypt sesame owner 256 -- $F/mixed.pdf locked.pdf
+        {script}grep 請求書 locked.txt"
+    ));
+}
+
+#[test]
+#[ignore = "needs poppler-utils, fontconfig and fonts-liberation"]
+fn fonts_recipe() {
+    let render = with_host_paths(recipe("A tenant's own fonts"))
+        .replace("wrap ", &(fonts::tenant_with("in/upload.pdf") + "wrap "));
+    let page = |way, first: &str| printed(way, "", &format!("{first}\n{render}cksum page-1.png"));
+    let wanted = page(Way::Unsandboxed, "export XDG_DATA_HOME=$D/tenant");
+    let fallback = page(Way::Unsandboxed, "");
+    assert_ne!(wanted, fallback);
+    for way in SANDBOXED {
+        assert_eq!(page(way, r#"OPTIONS="-e XDG_DATA_HOME=$D/tenant -i tenant/fonts""#), wanted);
+        assert_eq!(page(way, r#"OPTIONS="-e XDG_DATA_HOME=$D/tenant""#), fallback);
+    }
+}
+
+#[test]
+#[ignore = "needs chromium and poppler-utils"]
+fn chromium_recipe() {
+    let (site, script) = prepared("Chromium");
+    // These keep the unsandboxed browser from calling its vendor and the host's bus.
+    let script = script.replace("--headless", "--headless --host-resolver-rules='MAP * ~NOTFOUND'");
+    let no_bus = "export DBUS_SYSTEM_BUS_ADDRESS=disabled: DBUS_SESSION_BUS_ADDRESS=disabled:";
+    let options = format!("--policy {}/chromium.toml", site.desk().display());
+    assert!(same_with(&options, &format!("{no_bus}\n{script}{SHOW_PDF}")).contains("請求書"));
+}
+
+#[test]
+#[ignore = "needs libreoffice-writer and poppler-utils"]
+fn office_template_recipe() {
+    let (site, script) = prepared("A LibreOffice profile");
+    let options = format!("--home-template {}/office-home", site.desk().display());
+    assert!(same_with(&options, &(script + SHOW_PDF)).contains("請求書"));
+}
+
+#[test]
+#[ignore = "needs libpdfbox2-java"]
+fn pdfbox_template_recipe() {
+    let (site, script) = prepared("A PDFBox font index");
+    let variables = recipe("A PDFBox font index").split_once("mkdir").unwrap().0;
+    let script = script.replace("$OPTIONS", "$OPTIONS -e CLASSPATH");
+    let options = format!("--home-template {}/pdfbox-home", site.desk().display());
+    same_with(&options, &format!("{variables}{script}cksum page1.png page2.png"));
+}
+
+#[test]
+#[ignore = "needs poppler-utils"]
+fn minimal_view_recipe() {
+    let (site, script) = prepared("Finding what a tool lacks");
+    let options = format!("--view minimal --policy {}/paths.toml", site.desk().display());
+    let script = script + "cksum page-1.png page-2.png";
+    let wanted = printed(Way::Unsandboxed, "", &script);
+    assert_eq!(printed(Way::Alone, "", &format!("OPTIONS='{options}'\n{script}")), wanted);
+    assert_eq!(printed(Way::Served, &(options + " --allow-program pdftoppm"), &script), wanted);
 }
 
 #[test]

@@ -117,9 +117,8 @@ fn tilde_is_the_callers_home_and_other_shell_syntax_is_refused() {
 fn sizes_can_be_written_as_in_kubernetes() {
     let scratch = Scratch::new();
     scratch.write("policy.toml", "disk = '3Gi'");
-    let options = "--policy policy.toml --memory 512Mi --file-size 2Gi --report job.json";
-    scratch.run(options, &["true"]).ok();
-    let report: serde_json::Value = serde_json::from_str(&scratch.read("job.json")).unwrap();
+    let options = "--policy policy.toml --memory 512Mi --file-size 2Gi";
+    let report = scratch.run(options, &["true"]).report;
     let limits = ["memory", "file-size", "disk"].map(|key| &report["limits"][key]);
     assert_eq!(limits, ["512M", "2G", "3G"]);
 }

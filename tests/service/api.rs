@@ -293,3 +293,36 @@ fn cancelled_command_gets_an_event() {
         assert!(dropped.contains("ancelled"), "{dropped}");
     });
 }
+
+#[cfg(feature = "tokio")]
+mod asynchronous {
+    use super::*;
+
+    /// Nothing is left to report how such a command ended.
+    #[test]
+    fn command_whose_future_is_dropped_gets_an_event() {
+        in_own_process("", || {
+            let (scratch, recorder) = (Scratch::new(), Recorder::default());
+            tracing::subscriber::set_global_default(recorder.clone()).unwrap();
+            tokio::runtime::Runtime::new().unwrap().block_on(async {
+                let sandbox = scratch.builder().build_async().await.unwrap();
+                for (is_reused, event) in [(true, "command cancelled"), (false, "job cancelled")] {
+                    let (job, seconds) = (sandbox.job().await.unwrap(), unique_seconds());
+                    let mut command = job.command("sleep");
+                    command.arg(&seconds);
+                    let task = tokio::spawn(async move { command.run().await });
+                    eventually("the tool runs", || !processes_with(&seconds).is_empty());
+                    task.abort();
+                    assert!(task.await.unwrap_err().is_cancelled());
+                    if is_reused {
+                        job.list_outputs().await.unwrap();
+                    }
+                    job.cleanup().await.unwrap();
+                    let recorded = std::mem::take(&mut *recorder.0.lock().unwrap());
+                    assert_eq!(recorded.matches(" cancelled").count(), 1, "{recorded}");
+                    assert!(recorded.contains(event), "{recorded}");
+                }
+            });
+        });
+    }
+}

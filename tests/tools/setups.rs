@@ -125,6 +125,9 @@ fn typesetters_find_the_callers_styles_and_templates() {
     let find = "pdfx-exec run -- sh -c 'cat $(kpsewhich own.sty) /dev/null' > out";
     steers("mkdir -p ~/texmf/tex/latex; echo own > ~/texmf/tex/latex/own.sty", find);
     steers("mkdir -p ../app/a; echo own > ../app/a/own.sty; export TEXINPUTS=../app//:", find);
+    let for_one = "mkdir ../app; echo own > ../app/own.sty; export TEXINPUTS_pdflatex=$PWD/../app:";
+    steers(for_one, &find.replace("kpsewhich", "kpsewhich -progname pdflatex"));
+    steers("export buf_size=400001", "pdfx-exec run -- kpsewhich -var-value buf_size > out");
     let map = "mkdir -p ../var/fonts/map/pdftex; echo own > ../var/fonts/map/pdftex/own.map";
     steers(&format!("{map}; export TEXMFVAR=$PWD/../var"), &find.replace(".sty", ".map"));
     let setup = "folder=~/.local/share/pandoc/templates; mkdir -p $folder; echo own > $folder/default.html5";
@@ -139,4 +142,13 @@ fn python_finds_libraries_and_a_child_finds_dot() {
         echo 'digraph { a }' | pdfx-exec run -- sh -c 'dot -Tplain' > graph"#,
     );
     assert_eq!(desk.text("library"), "libz.so.1\n");
+}
+
+#[test]
+#[ignore = "needs libimage-exiftool-perl"]
+fn exiftool_reads_the_settings_in_a_folder_of_its_own() {
+    let setup = "mkdir ../app; export EXIFTOOL_HOME=$PWD/../app
+        echo '%Image::ExifTool::UserDefined::Shortcuts = (Own => [q(MIMEType)]);' > ../app/.ExifTool_config";
+    let command = "pdfx-exec run -i upload.jpg -- exiftool -Own upload.jpg > out";
+    assert!(steers(setup, command).contains("image/jpeg"));
 }

@@ -30,7 +30,11 @@ pub const VALUES: &[&str] = &[
     // Defaults of single tools.
     "GS_DEVICE MAGICK_PRECISION MAGICK_OCL_DEVICE VIPS_WARNING GROFF_ENCODING GROFF_TYPESETTER \
      max_print_line error_line half_error_line QPDF_ZOPFLI MPLBACKEND QT_QPA_PLATFORM \
-     SAL_USE_VCLPLUGIN SAL_DISABLE_OPENCL SAL_DISABLESKIA SAL_NON_APPLICATION_FONT_USE",
+     SAL_USE_VCLPLUGIN SAL_DISABLE_OPENCL SAL_DISABLESKIA SAL_NON_APPLICATION_FONT_USE \
+     GROFF_NO_SGR GROFF_SGR QPDF_CRYPTO_PROVIDER POSIXLY_CORRECT",
+    // The sizes of TeX's tables, which large documents outgrow.
+    "main_memory extra_mem_top extra_mem_bot font_mem_size font_max buf_size pool_size save_size \
+     stack_size hash_extra max_strings nest_size param_size max_in_open expand_depth",
     // How runtimes encode text and order it.
     "PYTHONIOENCODING PYTHONUTF8 PYTHONHASHSEED PERL_UNICODE DOTNET_SYSTEM_GLOBALIZATION_INVARIANT",
     // Where conda's wrapper scripts look for their programs. The folder is not shown for this.
@@ -47,7 +51,8 @@ pub const OPTIONS: &[(&str, &str)] = &[
 ];
 const JAVA_OPTIONS: &str = "-Duser.language=* -Duser.country=* -Duser.region=* -Duser.timezone=* \
     -Dfile.encoding=* -Dstdout.encoding=* -Dsun.jnu.encoding=* -Djava.locale.providers=* \
-    -Djava.awt.headless=* -Dsun.java2d.* -Djdk.xml.* -Djavax.xml.accessExternal*";
+    -Djava.awt.headless=* -Dsun.java2d.* -Djdk.xml.* -Djavax.xml.accessExternal* \
+    -Dline.separator=* -Xss*";
 
 /// Which of a folder's files are a tool's data. Nothing else in the folder is shown.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,12 +185,14 @@ pub const PATHS: &[(&str, Syntax, &Data)] = &[
     ("MAGICK_CODER_MODULE_PATH MAGICK_CODER_FILTER_PATH MAGICK_FILTER_MODULE_PATH", Syntax::List, &MAGICK_MODULES),
     ("GS_LIB", Syntax::List, &GHOSTSCRIPT),
     ("TESSDATA_PREFIX", Syntax::Path, &TESSERACT),
+    ("EXIFTOOL_HOME", Syntax::Path, &named(&[".ExifTool_config"])),
     ("FFMPEG_DATADIR", Syntax::Path, &PRESETS),
     // Typesetters.
     ("TEXMF TEXMFHOME TEXMFLOCAL TEXMFCONFIG TEXMFDIST TEXMFMAIN TEXMFSYSCONFIG TEXMFSYSVAR \
       TEXMFAUXTREES TEXMFCNF", Syntax::Tex, &TEX_TREE),
     ("TEXINPUTS LUAINPUTS BIBINPUTS BSTINPUTS INDEXSTYLE TEXFORMATS TEXFONTS TEXFONTMAPS TFMFONTS \
-      VFFONTS T1FONTS ENCFONTS TTFONTS OPENTYPEFONTS OSFONTDIR", Syntax::Tex, &TEX_INPUTS),
+      VFFONTS T1FONTS ENCFONTS TTFONTS OPENTYPEFONTS OSFONTDIR \
+      TEXINPUTS_latex TEXINPUTS_pdflatex TEXINPUTS_xelatex TEXINPUTS_lualatex", Syntax::Tex, &TEX_INPUTS),
     ("GROFF_FONT_PATH GROFF_TMAC_PATH", Syntax::List, &GROFF),
     ("XML_CATALOG_FILES SGML_CATALOG_FILES", Syntax::List, &ONE_FILE),
     // Hyphenation, plots and file types.

@@ -17,11 +17,11 @@ use super::cgroup::Group;
 use super::meter::{FIRST_LOOK, Folders, Host, Job, Readings, Watchdog, most_sessions};
 use super::{confine, report, start};
 use crate::jail::Jail;
-use crate::lock;
 use crate::protocol::{
     self, Begin, Channel, Control, During, Event, Failure, Intervention, Launch,
 };
 use crate::protocol::{Limit, Mount, MountKind, NEVER, Notice, Order, Report, Step};
+use crate::{lock, sys};
 
 /// Init kills and reaps the job, which keeps its usage. If it has not within this time, it is
 /// killed itself.
@@ -261,6 +261,7 @@ impl Guardian<'_> {
             has_own_network: !self.launch.plan.shared.network,
             in_cgroup: self.group.is_some(),
             readings: Mutex::new(Readings::new(most_sessions() - 1, limits.disk)),
+            exits: Mutex::default(),
         }));
         if let Some(file) = meminfo {
             rustix::io::write(file, calls::meminfo(&hosts_meminfo, job).as_bytes())
@@ -283,6 +284,7 @@ impl Guardian<'_> {
         let watchdog = match &mut self.watchdog {
             Some(watchdog) => watchdog,
             none => {
+                sys::process::ask_for_short_turns();
                 confine::restrict_calls()?;
                 none.insert(Watchdog::start(
                     job.clone(),

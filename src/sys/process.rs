@@ -132,3 +132,30 @@ pub fn rlimit(resource: u32, value: Option<u64>) -> Result<u64, Errno> {
     check(unsafe { libc::syscall(libc::SYS_prlimit64, 0, resource, new, old.as_mut_ptr()) })?;
     Ok(old[1])
 }
+
+/// The signal that ended a process which has been reaped. Linux tells from 6.15 on.
+pub fn ending_signal(pidfd: BorrowedFd<'_>) -> Option<i32> {
+    // SAFETY: `pidfd_info` is plain data, and the request's number holds its size.
+    let info = unsafe {
+        let mut info: libc::pidfd_info = std::mem::zeroed();
+        info.mask = libc::PIDFD_INFO_EXIT.into();
+        check(libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info)).ok()?;
+        info
+    };
+    libc::WIFSIGNALED(info.exit_code).then(|| libc::WTERMSIG(info.exit_code))
+}
+
+/// From Linux 6.12 on, a thread with shorter turns on a core gets its next one sooner, though no
+/// more time in all. So it need not queue behind hundreds of a job's. New threads inherit this.
+pub fn ask_for_short_turns() {
+    const TURN_NANOSECONDS: u64 = 100_000;
+    // SAFETY: `sched_attr` is plain data, of which the kernel writes and reads at most its size.
+    unsafe {
+        let mut settings: libc::sched_attr = std::mem::zeroed();
+        let size = size_of_val(&settings);
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, size, 0) == 0 {
+            settings.sched_runtime = TURN_NANOSECONDS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0);
+        }
+    }
+}

@@ -255,3 +255,23 @@ fn supervisor_confines_itself() {
     signal(caller.id(), Signal::TERM);
     caller.wait().unwrap();
 }
+
+#[test]
+fn crowd_that_fills_memory_at_one_moment_is_stopped() {
+    assert_binds("--memory", "64M", "1G", "crowd 200 1");
+}
+
+#[test]
+fn child_that_the_file_size_limit_killed_is_seen_though_its_file_is_gone() {
+    let scratch = Scratch::new();
+    scratch.probe(&with("--file-size 4M"), "oversized-child 3 300").ok();
+    let ran = scratch.probe(&with("--file-size 1M"), "oversized-child 3 1500");
+    let release = rustix::system::uname().release().to_str().unwrap().to_owned();
+    let version = Vec::from_iter(release.split('.').map_while(|part| part.parse::<u32>().ok()));
+    // Older kernels tell only the parent how a process ended.
+    if version >= vec![6, 15] {
+        ran.hits("file_size");
+    } else {
+        ran.ok();
+    }
+}

@@ -174,6 +174,24 @@ static int oversized(void) {
     return 0;
 }
 
+/* crowd CHILDREN MIB MILLISECONDS: they all start to fill memory at the same moment. */
+static int crowd(void) {
+    int gate[2];
+    must(pipe(gate));
+    for (int i = 0; i < number(0); i++)
+        if (must(spawn()) == 0)
+            close(gate[1]), must(read(gate[0], block, 1)), touch(number(1), MAP_PRIVATE), rest(number(2)), _exit(0);
+    rest(300), close(gate[1]);
+    while (wait(NULL) > 0) {}
+    return 0;
+}
+
+/* oversized-child MIB MILLISECONDS: waits that long first, and its parent exits 0 in any case. */
+static int oversized_child(void) {
+    if (must(spawn()) == 0) rest(number(1)), _exit(oversized());
+    return wait(NULL) == -1;
+}
+
 /* widen: asks for every core, and prints how many it then has. */
 static int widen(void) {
     cpu_set_t cores;

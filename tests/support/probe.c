@@ -317,6 +317,7 @@ int main(int count, char **words) {
         {"orphans", orphans}, {"transit", transit}, {"timers", timers}, {"sessions", sessions}, {"waking", waking},
         {"freed", freed}, {"untouched", untouched}, {"idle-sockets", idle_sockets}, {"interrupted", interrupted},
         {"oversized", oversized}, {"widen", widen}, {"memory", machine_memory}, {"watch", watch}, {"allocate", allocate},
+        {"crowd", crowd}, {"oversized-child", oversized_child},
     };
     alarm(LIFE_SECONDS);
     args = words + 2;

@@ -261,7 +261,6 @@ pub fn conditional(sockets: Sockets, is_pinned: bool) -> Vec<(Sysno, Rule)> {
         (sched_setaffinity, not_on_init(if is_pinned { IGNORE } else { Allow })),
         (sched_setparam, not_on_init(Allow)),
         (sched_setscheduler, not_on_init(Allow)),
-        (sched_setattr, not_on_init(Allow)),
         (setsid, always(Notify(Handler::Session))),
         (sysinfo, always(Notify(Handler::Sysinfo))),
         // Only the plain mode, which the file size limit bounds.

@@ -46,7 +46,7 @@ pub const ALLOWED: &[(Held, &[Sysno])] = &[
     // Processes and threads.
     (Kernel("RLIMIT_NPROC"), &[clone]),
     (Counted("live sessions"), &[setsid]),
-    (Kernel("RLIMIT_NICE and RLIMIT_RTPRIO"), &[setpriority, sched_setparam, sched_setscheduler, sched_setattr]),
+    (Kernel("RLIMIT_NICE and RLIMIT_RTPRIO"), &[setpriority, sched_setparam, sched_setscheduler]),
     (Kernel("the hard limits"), &[prlimit64, setrlimit]),
     (Nothing, &[exit, exit_group, wait4, waitid, getpid, getppid, gettid, getpgid, setpgid, getsid, set_tid_address,
         set_robust_list, rseq, futex, futex_waitv, futex_wake, futex_wait, futex_requeue, restart_syscall,
@@ -94,6 +94,8 @@ pub const REFUSED: &[(Action, &[Sysno])] = &[
     (Action::Errno(EINVAL), &[splice, tee, sendfile, vmsplice]),
     // Large parts of the kernel that namespaces do not divide, or that show other jobs' use of files.
     (Action::Errno(ENOSYS), &[io_uring_setup, io_setup, mincore, cachestat]),
+    // Short turns on a core put a thread ahead of others, and the watchdog relies on that.
+    (Action::Errno(ENOSYS), &[sched_setattr]),
     // A rule keeps a deleted file on the disk.
     (Action::Errno(ENOSYS), &[landlock_create_ruleset, landlock_add_rule, landlock_restrict_self]),
     // Attributes hold ACLs and file capabilities, and use space that a file's size does not show.

@@ -1,88 +1,112 @@
 //! Watches the host's counters between scans and during them, and pauses a job that could outrun one.
+//!
+//! A scan can wait for a lock that the tool holds, so this has a thread that reads nothing of the job's.
 
-use std::io;
 use std::os::fd::AsFd;
-use std::thread;
+use std::sync::Mutex;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::host::Host;
 use super::verdict::{BUFFERS_PER_OBJECT, BYTES_PER_MS, Usage};
 use super::watchdog::Job;
 use super::{MIB, cores};
+use crate::lock;
 use crate::protocol::{Channel, Order, Tally};
 
 /// The host's counters are read before the job can have got this far past a budget...
-const OVERSHOOT: u64 = 64 * MIB;
+pub const OVERSHOOT: u64 = 64 * MIB;
 /// ...but no more often than this.
 pub const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 pub const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
-pub struct Brake<'a> {
-    job: &'a Job,
+/// The stacks of about 64 new threads. A scan puts a crowd behind the watchdog, before it gets busy.
+const CROWD_STACKS: u64 = MIB;
+
+pub struct Brake {
     link: Channel,
-    is_on: bool,
-    /// As of the last sample.
-    pub host: Host,
-    pub usage: Usage,
-    pub next_check: Instant,
+    is_on: Mutex<bool>,
+    last: Mutex<LastScan>,
 }
 
-impl<'a> Brake<'a> {
-    pub fn new(job: &'a Job, link: Channel) -> Self {
+#[derive(Clone, Copy)]
+pub struct LastScan {
+    number: u64,
+    pub host: Host,
+    pub usage: Usage,
+}
+
+/// How long the job needs to take `bytes`, on every core.
+pub fn time_to_take(bytes: u64) -> Duration {
+    Duration::from_millis(bytes / (BYTES_PER_MS / 2 * u64::from(cores())))
+}
+
+impl Brake {
+    /// `link` leads to init.
+    pub fn new(job: &Job, link: Channel) -> Self {
         let disk_room = Tally { bytes: job.limits.disk, entries: job.limits.files, ..Tally::NONE };
         let usage = Usage { memory_room: job.limits.memory, disk_room, ..Usage::default() };
-        Self { job, link, is_on: false, host: job.host_at_start, usage, next_check: Instant::now() }
+        let last = Mutex::new(LastScan { number: 0, host: job.host_at_start, usage });
+        Self { link, is_on: Mutex::default(), last }
     }
 
-    pub fn set(&mut self, is_on: bool) {
-        if is_on || self.is_on {
+    pub fn last_scan(&self) -> LastScan {
+        *lock(&self.last)
+    }
+
+    pub fn after_scan(&self, host: Host, usage: Usage, is_on: bool) {
+        let mut last = lock(&self.last);
+        *last = LastScan { number: last.number + 1, host, usage };
+        self.set(is_on);
+    }
+
+    fn set(&self, is_on: bool) {
+        if std::mem::replace(&mut *lock(&self.is_on), is_on) || is_on {
+            let signal = if is_on { libc::SIGSTOP } else { libc::SIGCONT };
             // If init is gone, so is the job.
-            let _ = self
-                .link
-                .send(&Order::Signal(if is_on { libc::SIGSTOP } else { libc::SIGCONT }), &[]);
+            let _ = self.link.send(&Order::Signal(signal), &[]);
         }
-        self.is_on = is_on;
     }
 
-    /// The bytes of memory and of disk that the job has left if all the host's growth is its own.
-    /// `None` if it may be over.
-    fn room(&self) -> io::Result<Option<(u64, u64)>> {
-        let (now, then) = (Host::read(self.job.folders.workspace.as_fd())?.0, &self.host);
+    /// When the job may be over, asks for a scan. If that takes long, or if the job's threads delay
+    /// even this one, pauses the job until the scan is done.
+    pub fn watch(&self, job: &Job, scanner: &Thread) {
+        let (mut room, mut asked_after) = (self.last_scan().room(&job.host_at_start), None);
+        loop {
+            let safe = room.map(|room| time_to_take(room.saturating_add(OVERSHOOT)));
+            let wait = safe.unwrap_or_default().clamp(SHORTEST_WAIT, LONGEST_WAIT);
+            let late_at = Instant::now() + wait + SHORTEST_WAIT;
+            thread::sleep(wait);
+            // A scan meets an error too, and reports it.
+            let host = Host::read(job.folders.workspace.as_fd()).ok().map(|(host, _)| host);
+            let mut last = lock(&self.last);
+            room = host.and_then(|host| last.room(&host));
+            let asked_before =
+                std::mem::replace(&mut asked_after, room.is_none().then_some(last.number));
+            if room.is_none() && (asked_before == asked_after || Instant::now() > late_at) {
+                self.set(true);
+            }
+            if room.is_none()
+                || host.is_some_and(|host| host.stacks > last.host.stacks + CROWD_STACKS)
+            {
+                scanner.unpark();
+            }
+        }
+    }
+}
+
+impl LastScan {
+    /// The bytes that the job has left if all the host's growth is its own. `None` if it may be over.
+    fn room(&mut self, now: &Host) -> Option<u64> {
+        let (then, Usage { memory_room, disk_room, .. }) = (&mut self.host, self.usage);
+        // What has been freed may be others', and so makes no room.
+        then.private = then.private.min(now.private);
+        then.shared = then.shared.min(now.shared);
         let disk = now.disk.minus(then.disk);
         let memory = (now.private + now.shared).saturating_sub(then.private + then.shared)
             + now.kernel.saturating_sub(then.kernel) * BUFFERS_PER_OBJECT;
-        let room = self.usage.disk_room;
-        let rooms =
-            self.usage.memory_room.checked_sub(memory).zip(room.bytes.checked_sub(disk.bytes));
-        let rooms =
-            rooms.filter(|_| disk.entries <= room.entries && now.disk_is_full == then.disk_is_full);
-        Ok(rooms.map(|(memory, disk)| (memory, disk.min(now.free_disk))))
-    }
-
-    /// For use during a scan.
-    pub fn check(&mut self) {
-        if !self.is_on && Instant::now() >= self.next_check {
-            self.set(self.room().is_ok_and(|room| room.is_none()));
-            self.next_check = Instant::now() + SHORTEST_WAIT;
-        }
-    }
-
-    /// Returns early if the job may be over, or a scan is asked for. The result is when it meant to.
-    pub fn wait_until(&self, routine: Instant) -> io::Result<Instant> {
-        let mut room =
-            self.usage.memory_room.min(self.usage.disk_room.bytes).min(self.host.free_disk);
-        let rate = BYTES_PER_MS / 2 * u64::from(cores());
-        loop {
-            let safe = Duration::from_millis(room.saturating_add(OVERSHOOT) / rate);
-            let due = routine.min(Instant::now() + safe.clamp(SHORTEST_WAIT, LONGEST_WAIT));
-            thread::park_timeout(due.saturating_duration_since(Instant::now()));
-            if due == routine || Instant::now() < due {
-                return Ok(due.min(Instant::now()));
-            }
-            match self.room()? {
-                Some((memory, disk)) => room = memory.min(disk),
-                None => return Ok(due),
-            }
-        }
+        let room = memory_room.checked_sub(memory)?.min(disk_room.bytes.checked_sub(disk.bytes)?);
+        (disk.entries <= disk_room.entries && now.disk_is_full == then.disk_is_full)
+            .then_some(room.min(now.free_disk))
     }
 }

@@ -15,6 +15,8 @@ pub struct Host {
     pub shared: u64,
     /// The kernel's own objects, which it cannot reclaim.
     pub kernel: u64,
+    /// The kernel's stacks for all threads.
+    pub stacks: u64,
     /// What the workspace's filesystem holds.
     pub disk: Tally,
     pub free_disk: u64,
@@ -31,6 +33,7 @@ impl Host {
             private: sum(&["AnonPages:", "PageTables:"]),
             shared: sum(&["Shmem:"]),
             kernel: sum(&["SUnreclaim:", "VmallocUsed:", "Percpu:"]),
+            stacks: sum(&["KernelStack:"]),
             ..Self::disk_only(workspace)?
         };
         Ok((host, text))

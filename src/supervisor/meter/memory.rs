@@ -47,17 +47,10 @@ impl PageCounter {
         Self { next_refinement: Instant::now(), peak: 0 }
     }
 
-    /// `room` is the budget for these pages and `in_files`. `meanwhile` is called for each process.
-    pub fn count(
-        &mut self,
-        job: &[Process],
-        in_files: u64,
-        room: u64,
-        meanwhile: &mut dyn FnMut(),
-    ) -> io::Result<Memory> {
+    /// `room` is the budget for these pages and `in_files`.
+    pub fn count(&mut self, job: &[Process], in_files: u64, room: u64) -> io::Result<Memory> {
         let (mut memory, mut tables) = (Memory::default(), 0);
         for process in job {
-            meanwhile();
             let status = read(process.folder.join("status"))?;
             let [anonymous, swapped, page_tables, shared, files] =
                 ["RssAnon:", "VmSwap:", "VmPTE:", "RssShmem:", "RssFile:"]
@@ -77,16 +70,15 @@ impl PageCounter {
         let (least, most) = (memory.least.with(in_files), memory.most.with(in_files));
         let could_be_peak = most > self.peak && Instant::now() >= self.next_refinement;
         if job.len() > 1 && ((most > room && least <= room) || could_be_peak) {
-            let (exact, cost) = costed(|| proportional(job, tables, meanwhile));
+            let (exact, cost) = costed(|| proportional(job, tables));
             self.next_refinement = Instant::now() + cost * REFINING_SHARE;
             let mut exact = exact?;
             // Between `vfork` and exec, two processes show the same pages in full. That passes.
             if exact.with(in_files) > self.peak.min(room) {
                 std::thread::sleep(Duration::from_millis(2));
-                exact =
-                    std::cmp::min_by_key(exact, proportional(job, tables, meanwhile)?, |pages| {
-                        pages.with(in_files)
-                    });
+                exact = std::cmp::min_by_key(exact, proportional(job, tables)?, |pages| {
+                    pages.with(in_files)
+                });
             }
             memory.least = std::cmp::max_by_key(memory.least, exact, |pages| pages.with(in_files));
             memory.most = memory.least;
@@ -97,10 +89,9 @@ impl PageCounter {
 }
 
 /// Each page is divided among the processes that map it. This is slow.
-fn proportional(job: &[Process], tables: u64, meanwhile: &mut dyn FnMut()) -> io::Result<Pages> {
+fn proportional(job: &[Process], tables: u64) -> io::Result<Pages> {
     let mut pages = Pages { private: tables, shared: 0 };
     for process in job {
-        meanwhile();
         let rollup = read(process.folder.join("smaps_rollup"))?;
         pages.private += (field(&rollup, "Pss_Anon:") + field(&rollup, "SwapPss:")) * KIB;
         pages.shared += field(&rollup, "Pss_Shmem:") * KIB;

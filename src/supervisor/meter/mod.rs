@@ -7,6 +7,7 @@
 mod brake;
 mod census;
 mod cpu;
+mod exits;
 mod growth;
 mod host;
 mod memory;

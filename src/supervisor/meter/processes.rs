@@ -14,6 +14,8 @@ use super::{field, read, read_at, unless_gone};
 const ORPHAN_ROUNDS: usize = 3;
 /// A scan that is this far behind is being starved.
 const STARVED_AFTER: Duration = Duration::from_millis(40);
+/// A crowd this many times as large could starve the next scan at any moment.
+const LARGE_CROWD: usize = 8;
 const LOWEST_PRIORITY: i32 = 19;
 
 #[derive(Debug, Clone, Default)]
@@ -58,8 +60,8 @@ impl Scanner {
     }
 
     /// Init comes first, and each parent before its children, so that no reaped time is seen twice.
-    /// `due` is when this scan should have started, and `meanwhile` is called for each process.
-    pub fn scan(&mut self, due: Instant, meanwhile: &mut dyn FnMut()) -> io::Result<Vec<Process>> {
+    /// `due` is when this scan should have started.
+    pub fn scan(&mut self, due: Instant) -> io::Result<Vec<Process>> {
         let mut found = Vec::new();
         let mut seen = BTreeSet::from([self.init]);
         let mut pending = VecDeque::from([self.init]);
@@ -68,7 +70,6 @@ impl Scanner {
             while let Some(pid) = pending.pop_front() {
                 let Some((process, threads)) = inspect(pid)? else { continue };
                 found.push(process);
-                meanwhile();
                 for thread in threads {
                     let new: Vec<_> = children(pid, thread)?
                         .into_iter()
@@ -76,9 +77,8 @@ impl Scanner {
                         .collect();
                     tasks.extend(new.iter().chain(Some(&thread).filter(|thread| **thread != pid)));
                     pending.extend(new);
-                    if self.crowd.is_some_and(|crowd| tasks.len() > crowd)
-                        && due.elapsed() > STARVED_AFTER
-                    {
+                    let factor = if due.elapsed() > STARVED_AFTER { 1 } else { LARGE_CROWD };
+                    if self.crowd.is_some_and(|crowd| tasks.len() > crowd * factor) {
                         self.demote(&tasks[handled..]);
                         handled = tasks.len();
                     }

@@ -37,7 +37,7 @@ pub struct Terms {
     pub cores: u32,
     pub page_size: u64,
     pub most_sessions: u64,
-    /// The kernel then counts all memory, and nothing needs estimating.
+    /// The kernel then counts nearly all memory, and the host's totals are not charged.
     pub in_cgroup: bool,
     pub workspace_is_tmpfs: bool,
 }
@@ -215,11 +215,15 @@ impl Meter {
         let in_files =
             sample.scratch + census.memfds + if workspace_is_tmpfs { disk.as_memory() } else { 0 };
         let (mut in_kernel, mut unmapped) = (if in_cgroup { 0 } else { census.all_buffers() }, 0);
-        if estimating && !in_cgroup {
+        if estimating {
             // The census counts what processes share more than once, so it is held to what the job
             // had time to make. The host's growth is no bound: others may have freed as much.
             let objects = census.objects.min(self.kernel.ever).min(2 * sample.host.kernel);
-            in_kernel += objects.max(backstop(&self.kernel, self.at_start.total_memory / 4));
+            let unexplained = backstop(&self.kernel, self.at_start.total_memory / 4);
+            // A cgroup is not charged for locks.
+            in_kernel += if in_cgroup { objects } else { objects.max(unexplained) };
+        }
+        if estimating && !in_cgroup {
             // Shared memory stays allocated while any page of it is mapped.
             unmapped = if census.has_shared_mappings || census.descriptors_in_transit > 0 {
                 self.shared.at_most()
@@ -242,7 +246,7 @@ impl Meter {
                 .minus(disk.max(self.disk_at_worst(census))),
             needs_deep_census: has_found
                 || self.kernel.charge > 16 * MIB
-                || (self.kernel.ever > limits.memory && !in_cgroup)
+                || self.kernel.ever > limits.memory
                 || self.shared.charge > 16 * MIB,
         }
     }

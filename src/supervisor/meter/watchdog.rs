@@ -1,4 +1,4 @@
-//! The two threads that take samples and act on the verdict. Neither can delay the deadline, or an
+//! The threads that take samples and act on the verdict. None can delay the deadline, or an
 //! answer to a syscall.
 
 use std::ffi::OsString;
@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::brake::{Brake, LONGEST_WAIT, SHORTEST_WAIT};
+use super::brake::{Brake, LONGEST_WAIT, LastScan, OVERSHOOT, SHORTEST_WAIT, time_to_take};
 use super::census::{self, Census, Folders, tally_scratch};
+use super::exits::Exits;
 use super::host::Host;
 use super::memory::PageCounter;
 use super::processes::{Process, Scanner, written};
@@ -43,6 +44,7 @@ pub struct Job {
     pub has_own_network: bool,
     pub in_cgroup: bool,
     pub readings: Mutex<Readings>,
+    pub exits: Mutex<Exits>,
 }
 
 impl Job {
@@ -129,7 +131,9 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
         workspace_is_tmpfs,
     };
     let mut meter = Meter::new(terms, job.host_at_start);
-    let mut brake = Brake::new(job, link);
+    let brake = Arc::new(Brake::new(job, link));
+    let (own, scanner) = ((brake.clone(), job.clone()), thread::current());
+    thread::Builder::new().spawn(move || own.0.watch(&own.1, &scanner))?;
     let mut sampler = Sampler {
         job,
         scanner: Scanner::new(job.init, job.ids_are_ours),
@@ -142,8 +146,7 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
             let readings = lock(&job.readings);
             (readings.sessions.0, readings.allocated.0)
         };
-        brake.next_check = Instant::now() + SHORTEST_WAIT;
-        let (sample, cost) = costed(|| sampler.take(due, granted.1, &mut brake));
+        let (sample, cost) = costed(|| sampler.take(due, granted.1, brake.last_scan()));
         let mut sample = sample?;
         sample.census_is_exact &= was_paused;
         let verdict = meter.judge(&sample);
@@ -169,8 +172,7 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
         if let Verdict::Stop(limit) = verdict {
             return Ok(limit);
         }
-        brake.set(was_paused);
-        (brake.host, brake.usage) = (sample.host, usage);
+        brake.after_scan(sample.host, usage, was_paused);
         let census_thread = match &mut census_thread {
             Some(thread) => thread,
             none => none.insert(start_censuses(job.clone())?),
@@ -179,13 +181,18 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
             census_thread.unpark();
         }
         let cpu_room = limits.cpu_time.saturating_sub(meter.cpu.total) / cores;
-        let routine = (cost * ROUTINE_SHARE).min(LONGEST_WAIT).min(cpu_room).max(2 * SHORTEST_WAIT);
+        // The brake misses the job's growth while others free as much.
+        let memory_room = time_to_take(usage.memory_room.saturating_add(2 * OVERSHOOT));
+        let routine = (cost * ROUTINE_SHARE).min(LONGEST_WAIT).min(cpu_room).min(memory_room);
+        let routine = routine.max(2 * SHORTEST_WAIT);
         let wait = if was_paused {
             SHORTEST_WAIT.max(cost)
         } else {
             jittered(routine.max((cost * LARGEST_SHARE).min(cpu_room)))
         };
-        due = brake.wait_until(Instant::now() + wait)?;
+        due = Instant::now() + wait;
+        thread::park_timeout(wait);
+        due = due.min(Instant::now());
     }
 }
 
@@ -232,8 +239,8 @@ struct Sampler<'a> {
 }
 
 impl Sampler<'_> {
-    fn take(&mut self, due: Instant, allocated: u64, brake: &mut Brake<'_>) -> io::Result<Sample> {
-        let (Job { folders, limits, .. }, usage) = (self.job, brake.usage);
+    fn take(&mut self, due: Instant, allocated: u64, last: LastScan) -> io::Result<Sample> {
+        let (Job { folders, limits, .. }, usage) = (self.job, last.usage);
         let (census, census_is_exact) = match &lock(&self.job.readings).census {
             CensusState { latest: Some((census, answered)), asked, .. } => {
                 ((*census)?, answered == asked)
@@ -242,9 +249,12 @@ impl Sampler<'_> {
         };
         // Before the job's own counters, which then cover all that these show.
         let host = Host::read(folders.workspace.as_fd())?.0;
-        let mut processes = self.scanner.scan(due, &mut || brake.check())?;
+        let mut processes = self.scanner.scan(due)?;
+        if self.job.ids_are_ours {
+            lock(&self.job.exits).follow(&processes);
+        }
         let mut written_since = Some(0);
-        if host.disk != brake.host.disk {
+        if host.disk != last.host.disk {
             let total =
                 written(&processes, folders.workspace_is_tmpfs).map(|total| total + allocated);
             written_since = total
@@ -253,9 +263,7 @@ impl Sampler<'_> {
         let init = processes.drain(..processes.len().min(1)).next().ok_or(Errno::SRCH)?;
         let scratch = tally_scratch(&folders.scratch, u64::MAX)?.as_memory();
         let room = limits.memory.saturating_sub(usage.in_kernel);
-        let memory =
-            self.pages
-                .count(&processes, scratch.max(usage.in_files), room, &mut || brake.check())?;
+        let memory = self.pages.count(&processes, scratch.max(usage.in_files), room)?;
         let at = protocol::now() - self.job.began;
         Ok(Sample {
             at,

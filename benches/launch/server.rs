@@ -46,8 +46,7 @@ pub fn rounds(usual: usize) -> usize {
 
 /// The peers get their lean view.
 pub fn latency(bench: &Bench) {
-    let (_server, peers) =
-        (Server::start(bench, ""), View::ours().least().peers(&peers_folder(bench)));
+    let (_server, peers) = (Server::start(bench, ""), View::lean().peers(&peers_folder(bench)));
     let mut jobs = vec![("/usr/bin/true", "")];
     if is_installed("pdftotext") {
         jobs.push((

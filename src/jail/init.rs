@@ -108,7 +108,11 @@ fn unshare_all_but(shared: SharedNamespaces, mut flags: CloneFlags) -> Result<()
             flags.remove(flag);
         }
     }
-    retry_under_load(|| unshare(flags).map_err(|errno| Errno::from_raw_os_error(errno as i32)))
+    enter_new(flags)
+}
+
+pub fn enter_new(namespaces: CloneFlags) -> Result<(), Failure> {
+    retry_under_load(|| unshare(namespaces).map_err(|errno| Errno::from_raw_os_error(errno as i32)))
         .during(Step::Namespaces)
 }
 

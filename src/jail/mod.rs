@@ -18,6 +18,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use nix::sched::CloneFlags;
 
 pub use handle::{Jail, open_proc, reap};
+pub use init::enter_new;
 pub use privileges::become_user;
 
 use crate::protocol::{Channel, Failure, Plan};

@@ -40,6 +40,7 @@ pub struct Connection {
     pub activity: OwnedFd,
     /// A pidfd, once the sandbox is ready.
     pub init: Option<OwnedFd>,
+    mounts: Option<[Channel; 2]>,
     launcher: Arc<Launcher>,
 }
 
@@ -113,7 +114,7 @@ impl Connection {
         let activity = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let channel =
             Arc::new(launcher.submit(Request::Launch(Box::new(launch)), &[&fds, extra].concat())?);
-        let connection = Self { channel, activity, init: None, launcher };
+        let connection = Self { channel, activity, init: None, mounts: None, launcher };
         [&stdin, &stdout, &stderr]
             .iter()
             .try_for_each(|pipe| fcntl_setfl(pipe, OFlags::NONBLOCK))?;
@@ -138,8 +139,8 @@ impl Connection {
             .with_hint("a path in the view may be on a mount that does not answer"));
         }
         match self.channel.expect().during(Step::Supervise) {
-            Ok((Event::Ready, mut fds)) => {
-                self.init = fds.pop();
+            Ok((Event::Ready, fds)) => {
+                self.set_ready(fds);
                 Ok(())
             }
             Ok((Event::Ended(report), _)) => match report.intervention {
@@ -149,6 +150,12 @@ impl Connection {
             Err(failure) => Err(host::diagnose(&failure)),
             Ok(_) => Err(host::lost()),
         }
+    }
+
+    /// Takes the descriptors of [`Event::Ready`].
+    pub fn set_ready(&mut self, mut fds: Vec<OwnedFd>) {
+        self.init = fds.pop();
+        self.mounts = self.init.as_ref().and_then(|init| self.launcher.hasten_exit(init));
     }
 
     /// Whether a ready sandbox is still waiting, with nothing to report.

@@ -46,7 +46,7 @@ impl Key {
         client: Option<u32>,
     ) -> Option<Self> {
         let policy = &job.plans.blueprint.policy;
-        let listing = job.workspace.listing().filter(|_| policy.seccomp && !policy.network)?;
+        let listing = (policy.seccomp && !policy.network).then(|| job.workspace.listing())??;
         let extra = program.extra.iter().map(|(path, _)| path);
         let changing = policy.ro.iter().chain([&program.path]).chain(extra);
         let changing = Vec::from_iter(

@@ -41,7 +41,7 @@ pub struct WarmSandbox {
 }
 
 impl Resources {
-    fn cold(backend: Arc<Backend>, plans: Arc<Plans>, policy: &Policy) -> Result<Self> {
+    fn cold(plans: Arc<Plans>, backend: Arc<Backend>, policy: &Policy) -> Result<Self> {
         let workspace = backend.workspace(&plans.blueprint, policy.limits_in_force())?;
         Ok(Self { warm: None, workspace, plans, pool: Weak::new(), backend })
     }
@@ -89,13 +89,13 @@ impl Pool {
         if !std::ptr::eq(policy, &self.options.policy)
             && !policy.confines_like(&self.options.policy)
         {
-            return Resources::cold(backend.clone(), backend.plans_for(policy.clone())?, policy);
+            return Resources::cold(backend.plans_for(policy.clone())?, backend, policy);
         }
         let warm = lock(&self.ready).as_mut().and_then(VecDeque::pop_front);
         self.changed.notify_one();
         let mut resources = match warm.filter(|warm| Arc::ptr_eq(&warm.backend, &backend)) {
             Some(warm) => warm,
-            None => Resources::cold(backend.clone(), backend.plans()?, policy)?,
+            None => Resources::cold(backend.plans()?, backend, policy)?,
         };
         resources.workspace.limits = policy.limits_in_force();
         if self.options.ahead > 0 {
@@ -106,7 +106,7 @@ impl Pool {
 
     pub fn cold(&self) -> Result<Resources> {
         let backend = self.backend()?;
-        Resources::cold(backend.clone(), backend.plans()?, &self.options.policy)
+        Resources::cold(backend.plans()?, backend, &self.options.policy)
     }
 
     pub fn build_warm(&self) -> Result<Resources> {

@@ -179,8 +179,8 @@ impl Running {
     fn receive_events(&mut self) -> bool {
         loop {
             match self.connection.channel.try_receive() {
-                Ok(Some((Event::Ready, mut fds))) => {
-                    self.connection.init = fds.pop();
+                Ok(Some((Event::Ready, fds))) => {
+                    self.connection.set_ready(fds);
                     continue;
                 }
                 Ok(Some((Event::Ended(report), _))) => self.evidence.report = Some(*report),

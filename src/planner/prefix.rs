@@ -35,6 +35,8 @@ const APPLICATION_MARKS: &[&str] = &[
 const BUNDLES: &[(&str, &[&str])] = &[
     ("soffice.bin", &[".", "../share", "../presets"]),
     ("icudtl.dat", &["."]),
+    // .NET.
+    ("host/fxr", &["host", "shared"]),
     // TeX Live and TinyTeX.
     ("../../texmf-dist/web2c", &[
         ".", "../../texmf-dist", "../../texmf-var", "../../texmf-config", "../../texmf-local",

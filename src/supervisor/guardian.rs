@@ -14,7 +14,7 @@ use rustix::process::Pid;
 use super::calls::hold::{HOLD_CHECK, Holder, Phase};
 use super::calls::{self, Dispatcher};
 use super::cgroup::Group;
-use super::meter::{FIRST_LOOK, Folders, Host, Job, Readings, Watchdog, most_sessions};
+use super::meter::{self, FIRST_LOOK, Folders, Host, Job, Readings, Watchdog, most_sessions};
 use super::{confine, report, start};
 use crate::jail::Jail;
 use crate::protocol::{
@@ -50,6 +50,7 @@ pub fn run(
             jail,
             group,
             timer,
+            hosts_meminfo: meter::read("meminfo").during(Step::Measure)?,
             workspace: Some(workspace),
             confined: None,
             command: None,
@@ -80,6 +81,8 @@ struct Guardian<'a> {
     jail: Jail,
     group: Option<Group>,
     timer: Timer,
+    /// Read while init is busy.
+    hosts_meminfo: String,
     /// These three come in any order, and then make the `job`: the workspace, the scratch mounts and
     /// `meminfo` of a confined jail, and the command with its file for stdin.
     workspace: Option<OwnedFd>,
@@ -243,16 +246,23 @@ impl Guardian<'_> {
             .during(Step::Supervise)?;
         let Begin { exec, limits, provided, hold, .. } = *command;
         self.group.iter_mut().try_for_each(|group| group.begin(&limits)).during(Step::Cgroup)?;
-        let (host_at_start, hosts_meminfo) = Host::read(workspace.as_fd()).during(Step::Measure)?;
+        if let Some(file) = meminfo {
+            rustix::io::write(file, calls::meminfo(&self.hosts_meminfo, limits.memory).as_bytes())
+                .during(Step::Supervise)?;
+        }
+        let folders = Folders::new(workspace, scratch, stdin).during(Step::Measure)?;
+        let stdin = Vec::from_iter(folders.stdin.iter().map(|(file, _)| file.as_fd()));
+        self.jail.order(&Order::Exec(exec), &stdin)?;
+        // The rest is done while the kernel loads the tool.
         let is_workspace = |mount: &&Mount| {
             matches!(mount.kind, MountKind::Workspace { .. } | MountKind::Rebind { .. })
         };
         let job = self.job.insert(Arc::new(Job {
             began: protocol::now(),
-            host_at_start,
+            host_at_start: Host::read(folders.workspace.as_fd()).during(Step::Measure)?,
             limits,
             provided: Mutex::new(provided),
-            folders: Folders::new(workspace, scratch, stdin).during(Step::Measure)?,
+            folders,
             workspace_paths: Vec::from_iter(
                 self.launch.plan.mounts.iter().filter(is_workspace).map(|mount| mount.path.clone()),
             ),
@@ -263,18 +273,13 @@ impl Guardian<'_> {
             readings: Mutex::new(Readings::new(most_sessions() - 1, limits.disk)),
             exits: Mutex::default(),
         }));
-        if let Some(file) = meminfo {
-            rustix::io::write(file, calls::meminfo(&hosts_meminfo, job).as_bytes())
-                .during(Step::Supervise)?;
-        }
         if let Some(hold) = hold {
             let dispatcher = self.dispatcher.as_mut().ok_or(Errno::BUSY).during(Step::Seccomp)?;
             (dispatcher.trace, dispatcher.holder) =
                 (None, Some(Holder::new(hold, job).during(Step::Measure)?));
         }
         self.next_check = job.began + FIRST_LOOK;
-        let stdin = Vec::from_iter(job.folders.stdin.iter().map(|(file, _)| file.as_fd()));
-        self.jail.order(&Order::Exec(exec), &stdin)
+        Ok(())
     }
 
     /// Starts the watchdog, and does what has no descriptor to wait for.
@@ -328,19 +333,22 @@ impl Guardian<'_> {
     }
 
     /// A supervisor that cannot do its work ends the job, with that `failure`.
-    fn conclude(self, failure: Option<Failure>) -> Report {
-        let Self { jail, group, job, dispatcher, mut report, .. } = self;
+    fn conclude(mut self, failure: Option<Failure>) -> Report {
+        let (group, mut report) = (self.group.take(), std::mem::take(&mut self.report));
         // A group can only be removed once it is empty.
         if report.finish.is_none() || group.is_some() {
-            jail.kill();
+            self.jail.kill();
         }
         report.at = protocol::now();
-        let completed =
-            job.map(|job| report::complete(&mut report, &job, group.as_ref(), dispatcher));
+        let dispatcher = self.dispatcher.as_mut();
+        let completed = self
+            .job
+            .as_ref()
+            .map(|job| report::complete(&mut report, job, group.as_ref(), dispatcher));
         let failure = failure.or(completed.transpose().during(Step::Measure).err());
         report.intervention = report.intervention.or(failure.map(Intervention::Failed));
-        // Init is alone and ending. The launcher reaps it, so its teardown overlaps our own.
-        std::mem::forget(jail);
+        // The report waits for no teardown. Init is alone and ending, and the launcher reaps it.
+        std::mem::forget(self);
         report
     }
 }

@@ -20,7 +20,7 @@ pub fn complete(
     report: &mut Report,
     job: &Job,
     group: Option<&Group>,
-    dispatcher: Option<Dispatcher<'_>>,
+    dispatcher: Option<&mut Dispatcher<'_>>,
 ) -> io::Result<()> {
     let Job { folders, limits, .. } = job;
     let readings = lock(&job.readings);
@@ -39,8 +39,9 @@ pub fn complete(
     }
     let mut programs = 0;
     if let Some(dispatcher) = dispatcher {
-        report.lost_by_holding = dispatcher.holder.is_some_and(|holder| holder.has_lost());
-        (report.denied, report.trace) = (dispatcher.denied, dispatcher.trace.unwrap_or_default());
+        report.lost_by_holding = dispatcher.holder.as_ref().is_some_and(|holder| holder.has_lost());
+        (report.denied, report.trace) =
+            (std::mem::take(&mut dispatcher.denied), dispatcher.trace.take().unwrap_or_default());
         programs = dispatcher.made_executables;
         // The file may be gone by now.
         let ending = report.finish.map(|finish| finish.ending);

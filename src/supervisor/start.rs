@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::CloneFlags;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};
@@ -13,7 +13,7 @@ use rustix::thread::move_into_link_name_space;
 use super::cgroup::Group;
 use super::confine;
 use crate::jail::{self, Jail, Ports};
-use crate::protocol::{Channel, During, Failure, IdMap, Launch, Root, Step, retry_under_load};
+use crate::protocol::{Channel, During, Failure, IdMap, Launch, Root, Step};
 
 /// Also returns the job's cgroup, and its workspace.
 pub fn start_jail(
@@ -61,10 +61,7 @@ pub fn makes_network(launch: &Launch) -> bool {
 /// This is the slowest step of a start, so it is taken here while init builds the root.
 fn make_network(jail: &Jail) -> Result<OwnedFd, Failure> {
     confine::enter_user_namespace(jail).during(Step::Supervise)?;
-    retry_under_load(|| {
-        unshare(CloneFlags::CLONE_NEWNET).map_err(|errno| Errno::from_raw_os_error(errno as i32))
-    })
-    .during(Step::Namespaces)?;
+    jail::enter_new(CloneFlags::CLONE_NEWNET)?;
     rustix::fs::open("self/ns/net", OFlags::CLOEXEC, Mode::empty()).during(Step::Namespaces)
 }
 

@@ -159,3 +159,11 @@ pub fn ask_for_short_turns() {
         }
     }
 }
+
+/// A process's mount namespace. Linux gives it from 6.11 on.
+pub fn mount_namespace(pidfd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
+    // SAFETY: no memory is passed.
+    let fd = check(unsafe { libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_MNT_NAMESPACE, 0) })?;
+    // SAFETY: the call has just made this descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}

@@ -15,7 +15,7 @@ fn with_runtimes(script: &str) -> String {
 fn dotnet_watches_a_folder() {
     let script = with_runtimes(
         r#"cp -r "$R/watch" .
-        pdfx-exec run --ro "$R/dotnet" -i watch -- "$R/dotnet/dotnet" watch/watch.dll > out"#,
+        pdfx-exec run -i watch -- "$R/dotnet/dotnet" watch/watch.dll > out"#,
     );
     assert_eq!(same_both_ways(&script).text("out"), "new\n");
 }

@@ -171,7 +171,10 @@ impl<'a> Dispatcher<'a> {
             Some(Handler::Session) => {
                 let mut readings = lock(&job.readings);
                 let (granted, most) = readings.sessions;
-                readings.sessions.0 += u64::from(granted < most);
+                match granted < most {
+                    true => readings.sessions.0 += 1,
+                    false => readings.sessions_when_short = granted,
+                }
                 match () {
                     () if granted < most => Reply::Continue,
                     () if readings.sessions_scanned != Some(granted)

@@ -84,6 +84,18 @@ impl Launcher {
         }
     }
 
+    /// `run` cannot exit until it has reaped init, and the last holder of a mount namespace waits for
+    /// the kernel to take it apart. So a socket that holds itself takes the namespace too, and leaves
+    /// that work to the kernel's collector of such sockets. Drop the result when the job has ended.
+    pub fn hasten_exit(&self, init: &OwnedFd) -> Option<[Channel; 2]> {
+        matches!(self, Self::ThisProcess { .. }).then_some(())?;
+        let mounts = sys::process::mount_namespace(init.as_fd()).ok()?;
+        let (sender, holder) = Channel::pair().ok()?;
+        sender.send(&true, &[holder.as_fd(), mounts.as_fd()]).ok()?;
+        // In this order: closing the second is what starts the collector.
+        Some([holder, sender])
+    }
+
     /// Has a new supervisor take `request`, and returns the channel to it.
     pub fn submit(&self, request: Request, fds: &[BorrowedFd<'_>]) -> io::Result<Channel> {
         let (ours, theirs) = Channel::pair()?;

@@ -78,7 +78,7 @@ impl Brake {
             let late_at = Instant::now() + wait + SHORTEST_WAIT;
             thread::sleep(wait);
             // A scan meets an error too, and reports it.
-            let host = Host::read(job.folders.workspace.as_fd()).ok().map(|(host, _)| host);
+            let host = Host::read(job.folders.workspace.as_fd()).ok();
             let mut last = lock(&self.last);
             room = host.and_then(|host| last.room(&host));
             let asked_before =

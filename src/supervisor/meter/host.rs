@@ -24,19 +24,17 @@ pub struct Host {
 }
 
 impl Host {
-    /// Also returns the text of `/proc/meminfo`.
-    pub fn read(workspace: BorrowedFd<'_>) -> io::Result<(Self, String)> {
+    pub fn read(workspace: BorrowedFd<'_>) -> io::Result<Self> {
         let text = read("meminfo")?;
         let sum = |keys: &[&str]| keys.iter().map(|key| field(&text, key) * KIB).sum();
-        let host = Self {
+        Ok(Self {
             total_memory: sum(&["MemTotal:"]),
             private: sum(&["AnonPages:", "PageTables:"]),
             shared: sum(&["Shmem:"]),
             kernel: sum(&["SUnreclaim:", "VmallocUsed:", "Percpu:"]),
             stacks: sum(&["KernelStack:"]),
             ..Self::disk_only(workspace)?
-        };
-        Ok((host, text))
+        })
     }
 
     pub fn disk_only(workspace: BorrowedFd<'_>) -> io::Result<Self> {

@@ -65,7 +65,10 @@ pub struct Readings {
     /// What the dispatcher has granted in all, and how far it may go before the next scan.
     pub sessions: (u64, u64),
     pub allocated: (u64, u64),
-    /// The sessions that had been granted when the last scan began.
+    /// The sessions that had been granted when one was last refused or held. A later grant may not
+    /// show in a scan yet.
+    pub sessions_when_short: u64,
+    /// That number when the last scan began.
     pub sessions_scanned: Option<u64>,
     census: CensusState,
 }
@@ -144,7 +147,7 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
     loop {
         let granted = {
             let readings = lock(&job.readings);
-            (readings.sessions.0, readings.allocated.0)
+            (readings.sessions_when_short, readings.allocated.0)
         };
         let (sample, cost) = costed(|| sampler.take(due, granted.1, brake.last_scan()));
         let mut sample = sample?;
@@ -248,7 +251,7 @@ impl Sampler<'_> {
             _ => Default::default(),
         };
         // Before the job's own counters, which then cover all that these show.
-        let host = Host::read(folders.workspace.as_fd())?.0;
+        let host = Host::read(folders.workspace.as_fd())?;
         let mut processes = self.scanner.scan(due)?;
         if self.job.ids_are_ours {
             lock(&self.job.exits).follow(&processes);

@@ -1,5 +1,5 @@
-//! One server for many clients, on a Unix socket. Each connection is one job and has its own
-//! thread, so no client can keep another waiting on it.
+//! One server for many clients, on a Unix socket. Each connection is one job and has a thread
+//! to itself, so no client can keep another waiting on it.
 
 mod admission;
 mod order;
@@ -8,12 +8,14 @@ mod roster;
 mod session;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFlags, eventfd};
+use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 
 pub use admission::{Programs, check_variable, tightened};
@@ -25,9 +27,10 @@ use crate::error::Context;
 use crate::{ErrorKind, Result, Sandbox, lock, protocol};
 use roster::{Guest, Roster, Stage};
 
-/// How long to wait when the host is short of descriptors or threads, and between two looks at
+/// How long to wait when the host is short of descriptors, and between two looks at
 /// whether the last job has ended.
 const PAUSE: Duration = Duration::from_millis(10);
+const WAITING_THREADS: usize = 3;
 
 pub struct Server {
     sandbox: Sandbox,
@@ -36,6 +39,33 @@ pub struct Server {
     started: Instant,
     totals: Mutex<ServerStatus>,
     log: fn(&LogLine<'_>),
+}
+
+/// Where threads wait for a connection.
+struct Door<L> {
+    /// `None` once the server is shutting down.
+    listener: Mutex<Option<L>>,
+    /// Readable from then on.
+    raised: Arc<OwnedFd>,
+    waiting: AtomicUsize,
+}
+
+impl<L: AsFd> Door<L> {
+    fn next(&self) -> Option<OwnedFd> {
+        let listener = lock(&self.listener);
+        let listener = listener.as_ref()?.as_fd();
+        loop {
+            let fds = [Some(listener), Some(self.raised.as_fd())];
+            if protocol::readable(fds, Duration::MAX).is_ok_and(|[_, raised]| !raised.is_empty()) {
+                return None;
+            }
+            match net::accept_with(listener, SocketFlags::CLOEXEC) {
+                Ok(socket) => return Some(socket),
+                Err(Errno::AGAIN) => {}
+                Err(_) => thread::sleep(PAUSE),
+            }
+        }
+    }
 }
 
 impl Server {
@@ -54,35 +84,61 @@ impl Server {
     }
 
     /// Serves until `interrupt` is raised. Running jobs then get `grace`, or until it is raised again.
-    pub fn serve(&self, listener: impl AsFd, interrupt: &Interrupt, grace: Duration) -> Result<()> {
+    pub fn serve(
+        &self,
+        listener: impl AsFd + Send,
+        interrupt: &Interrupt,
+        grace: Duration,
+    ) -> Result<()> {
         let kind = ErrorKind::Setup;
         rustix::io::ioctl_fionbio(&listener, true).cannot(kind, "set up the socket")?;
         let raised = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot(kind, "create an eventfd")?);
         let writer = raised.clone();
         let _watched =
             interrupt.watch(move |_, _| _ = rustix::io::write(&writer, &1u64.to_ne_bytes()));
+        let door =
+            Door { listener: Mutex::new(Some(listener)), raised, waiting: AtomicUsize::new(0) };
         thread::scope(|scope| {
+            self.add_thread(&door, scope).cannot(kind, "start a thread")?;
+            (1..WAITING_THREADS).for_each(|_| _ = self.add_thread(&door, scope));
             while interrupt.signal().is_none() {
-                let fds = [Some(listener.as_fd()), Some(raised.as_fd())];
-                let _ = protocol::readable(fds, Duration::MAX);
-                match self.accept(listener.as_fd(), scope) {
-                    Err(error) if error.kind() != io::ErrorKind::WouldBlock => thread::sleep(PAUSE),
-                    _ => {}
-                }
+                protocol::wait_for(&*door.raised, PollFlags::IN, Duration::MAX);
             }
-            drop(listener);
+            drop(lock(&door.listener).take());
             self.wind_down(interrupt, grace);
-        });
-        Ok(())
+            Ok(())
+        })
     }
 
-    fn accept<'a>(&'a self, listener: BorrowedFd<'_>, scope: &'a Scope<'a, '_>) -> io::Result<()> {
-        let socket = net::accept_with(listener, SocketFlags::CLOEXEC)?;
-        // With no place or thread for it, the connection closes, which a client takes as retryable.
-        let Some(visit) = self.roster.enter(Guest::new(Connection::new(socket)?)?) else {
-            return Ok(());
+    /// A thread serves one connection after another, so that a job does not wait for one to start.
+    fn add_thread<'a>(
+        &'a self,
+        door: &'a Door<impl AsFd + Send>,
+        scope: &'a Scope<'a, '_>,
+    ) -> io::Result<()> {
+        let work = move || {
+            while let Some(socket) = door.next() {
+                let is_last = door.waiting.fetch_sub(1, Ordering::Relaxed) == 1;
+                // With no place or thread for it, the connection closes, which a client takes as retryable.
+                if (!is_last || self.add_thread(door, scope).is_ok())
+                    && let Ok(guest) = Connection::new(socket).and_then(Guest::new)
+                    && let Some(visit) = self.roster.enter(guest)
+                {
+                    session::attend(self, &visit);
+                }
+                let wait_again = |waiting| (waiting < WAITING_THREADS).then_some(waiting + 1);
+                if door
+                    .waiting
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, wait_again)
+                    .is_err()
+                {
+                    return;
+                }
+            }
         };
-        thread::Builder::new().spawn_scoped(scope, move || session::attend(self, &visit)).map(drop)
+        door.waiting.fetch_add(1, Ordering::Relaxed);
+        let spawned = thread::Builder::new().spawn_scoped(scope, work).map(drop);
+        spawned.inspect_err(|_| _ = door.waiting.fetch_sub(1, Ordering::Relaxed))
     }
 
     fn wind_down(&self, interrupt: &Interrupt, grace: Duration) {

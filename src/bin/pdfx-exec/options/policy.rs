@@ -143,9 +143,11 @@ impl PolicyArgs {
     }
 
     /// Only the keys that the flags and the policy file set, with absolute paths.
-    #[allow(dead_code)]
     pub fn changes(&self) -> Result<Map<String, Value>> {
         let (mut policy, flags) = self.read()?;
+        if self.policy.is_none() && flags.is_empty() && policy == Policy::default() {
+            return Ok(Map::new());
+        }
         pdfx_sandbox::internal::anchor(&mut policy, &std::env::current_dir().unwrap_or("/".into()));
         // A key can be set to its default. A pipe cannot be read again to see that.
         let file =

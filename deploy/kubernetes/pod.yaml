@@ -12,6 +12,7 @@ spec:
   hostUsers: false
   terminationGracePeriodSeconds: 60
   securityContext:
+    # For every container. If your image needs another user, set runAsUser on its container.
     runAsNonRoot: true
     runAsUser: 10001
     runAsGroup: 10001
@@ -30,7 +31,7 @@ spec:
         - name: client
           mountPath: /opt/pdfx
     # A sidecar: it starts before the application, and stops after it. On a node that cannot run
-    # jobs it fails, with the fix in its log.
+    # jobs it fails, with the cause in its log.
     - name: sandbox
       image: pdfx-sandbox:0.1.0
       restartPolicy: Always
@@ -88,4 +89,5 @@ spec:
       emptyDir: {}
     - name: workspaces
       emptyDir:
+        # Keep it above jobs times --disk (2G), plus their inputs. At this limit, Kubernetes evicts the pod.
         sizeLimit: 10Gi

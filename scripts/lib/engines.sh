@@ -30,7 +30,7 @@ fetch_engine() {
     local root=$engines/${ENGINE_SUITE[$1]} image_tools
     [[ $arch == x86_64 && $EUID == 0 ]] || die "the $1 guest needs x86_64, and root to make its disk"
     mkdir -p "$engines"
-    bootstrap trixie "$engines/trixie" "${ENGINE_PACKAGES[@]}"
+    [[ $1 == docker* ]] && bootstrap trixie "$engines/trixie" "${ENGINE_PACKAGES[@]}"
     bootstrap "${root##*/}" "$root" "${ENGINE_PACKAGES[@]}"
     # The guest has no network, so its stand-in for Debian's image has the Dockerfile's tools already.
     read -ra image_tools < <(sed -n 's/^ARG TOOLS="\(.*\)"/\1/p' deploy/docker/Dockerfile)

@@ -50,7 +50,6 @@ pub fn run(
             jail,
             group,
             timer,
-            hosts_meminfo: meter::read("meminfo").during(Step::Measure)?,
             workspace: Some(workspace),
             confined: None,
             command: None,
@@ -81,8 +80,6 @@ struct Guardian<'a> {
     jail: Jail,
     group: Option<Group>,
     timer: Timer,
-    /// Read while init is busy.
-    hosts_meminfo: String,
     /// These three come in any order, and then make the `job`: the workspace, the scratch mounts and
     /// `meminfo` of a confined jail, and the command with its file for stdin.
     workspace: Option<OwnedFd>,
@@ -246,20 +243,23 @@ impl Guardian<'_> {
             .during(Step::Supervise)?;
         let Begin { exec, limits, provided, hold, .. } = *command;
         self.group.iter_mut().try_for_each(|group| group.begin(&limits)).during(Step::Cgroup)?;
+        // Before the tool starts, or what it takes at once would not show as growth.
+        let hosts_meminfo = meter::read("meminfo").during(Step::Measure)?;
+        let host_at_start =
+            Host::with_meminfo(&hosts_meminfo, workspace.as_fd()).during(Step::Measure)?;
         if let Some(file) = meminfo {
-            rustix::io::write(file, calls::meminfo(&self.hosts_meminfo, limits.memory).as_bytes())
+            rustix::io::write(file, calls::meminfo(&hosts_meminfo, limits.memory).as_bytes())
                 .during(Step::Supervise)?;
         }
         let folders = Folders::new(workspace, scratch, stdin).during(Step::Measure)?;
         let stdin = Vec::from_iter(folders.stdin.iter().map(|(file, _)| file.as_fd()));
         self.jail.order(&Order::Exec(exec), &stdin)?;
-        // The rest is done while the kernel loads the tool.
         let is_workspace = |mount: &&Mount| {
             matches!(mount.kind, MountKind::Workspace { .. } | MountKind::Rebind { .. })
         };
         let job = self.job.insert(Arc::new(Job {
             began: protocol::now(),
-            host_at_start: Host::read(folders.workspace.as_fd()).during(Step::Measure)?,
+            host_at_start,
             limits,
             provided: Mutex::new(provided),
             folders,

@@ -25,8 +25,11 @@ pub struct Host {
 
 impl Host {
     pub fn read(workspace: BorrowedFd<'_>) -> io::Result<Self> {
-        let text = read("meminfo")?;
-        let sum = |keys: &[&str]| keys.iter().map(|key| field(&text, key) * KIB).sum();
+        Self::with_meminfo(&read("meminfo")?, workspace)
+    }
+
+    pub fn with_meminfo(text: &str, workspace: BorrowedFd<'_>) -> io::Result<Self> {
+        let sum = |keys: &[&str]| keys.iter().map(|key| field(text, key) * KIB).sum();
         Ok(Self {
             total_memory: sum(&["MemTotal:"]),
             private: sum(&["AnonPages:", "PageTables:"]),

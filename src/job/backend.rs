@@ -57,6 +57,10 @@ impl Backend {
         self.credentials.are_still_held() && self.store.as_deref().is_none_or(Store::exists)
     }
 
+    pub fn runs_one_job(&self) -> bool {
+        matches!(self.origin, Origin::ThisProcess)
+    }
+
     /// The plans for the sandbox's own policy.
     pub fn plans(&self) -> Result<Arc<Plans>> {
         let mut plans = lock(&self.plans);

@@ -49,7 +49,7 @@ pub struct Command {
     pub(crate) stays_in_view: bool,
     /// The user of the server's client. Nothing that was started for one user serves another.
     pub(crate) client: Option<u32>,
-    /// Changes the plan. Such a command builds its own root.
+    /// Changes the plan. Such a command cannot start warm.
     pub(crate) layout: Option<Arc<dyn Layout>>,
 }
 

@@ -54,7 +54,7 @@ impl Connection {
     /// Returns at once, while the sandbox is being built. `traced` takes the place of its filter.
     pub fn launch(
         job: &Resources,
-        program: &Arc<Program>,
+        program: &Program,
         layout: Option<&dyn Layout>,
         traced: Option<Filter>,
     ) -> Result<(Self, Pipes)> {
@@ -62,8 +62,7 @@ impl Connection {
         let diagnose = |failure| host::diagnose(&failure);
         let prebuilt = workspace
             .name_in_store()
-            .filter(|_| layout.is_none())
-            .and_then(|name| Some((name, plans.prebuilt(program, backend)?)));
+            .and_then(|name| Some((name, plans.prebuilt(program, layout, backend)?)));
         let (mut plan, root, namespaces) = match prebuilt {
             Some((name, (plan, namespaces))) => {
                 (plan, Root::Prebuilt(format!("{WORK}/{name}").into()), Some(namespaces))

@@ -2,7 +2,7 @@
 //! job only copies that.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
@@ -12,24 +12,30 @@ use super::backend::Backend;
 use crate::error::Result;
 use crate::lock;
 use crate::planner::{Blueprint, Program, split_off_root};
-use crate::protocol::{self, Channel, Plan, Request};
+use crate::protocol::{self, Channel, Mount, Plan, Request};
 
 /// The host's files are read again after this long, so that new packages are picked up.
 const LIFE: Duration = Duration::from_secs(1);
+/// Bounds what a server's clients can have built in that time.
+const MAX_ROOTS: usize = 16;
 
 #[derive(Debug)]
 pub struct Plans {
     pub blueprint: Arc<Blueprint>,
     read_at: Instant,
-    /// By program. `None` stands for all that need nothing beyond the view.
-    roots: Mutex<Vec<(Option<Arc<Program>>, SharedRoot)>>,
+    /// The plan of every command that needs nothing beyond the view.
+    usual: OnceLock<Option<Split>>,
+    roots: Mutex<Vec<(Arc<[Mount]>, SharedRoot)>>,
 }
+
+/// A plan's read-only root, and the rest of it.
+type Split = (Arc<[Mount]>, Plan);
 
 #[derive(Debug)]
 enum SharedRoot {
     UsedOnce,
-    Requested(Plan, Channel),
-    Ready(Plan, Arc<[OwnedFd; 3]>),
+    Requested(Channel),
+    Ready(Arc<[OwnedFd; 3]>),
     /// Jobs build their own, and report what is wrong if that fails too.
     Unavailable,
 }
@@ -39,6 +45,7 @@ impl Plans {
         Arc::new(Self {
             blueprint: Arc::new(blueprint),
             read_at: Instant::now(),
+            usual: OnceLock::new(),
             roots: Mutex::default(),
         })
     }
@@ -55,41 +62,49 @@ impl Plans {
     /// If the root is ready, the rest of the plan and the root's namespaces. This never waits.
     pub fn prebuilt(
         &self,
-        program: &Arc<Program>,
+        program: &Program,
+        layout: Option<&dyn Layout>,
         backend: &Backend,
     ) -> Option<(Plan, Arc<[OwnedFd; 3]>)> {
         // A supervisor that has become the tool's user could not put init into root's cgroup.
-        if !self.are_fresh() || (backend.cgroup.is_some() && self.blueprint.ids().is_another_user())
+        if !self.are_fresh()
+            || backend.runs_one_job()
+            || (backend.cgroup.is_some() && self.blueprint.ids().is_another_user())
         {
             return None;
         }
-        let key = Some(program).filter(|program| !self.blueprint.files.suits_any_sandbox(program));
+        let split = || {
+            let mut plan = self.whole(program, layout).ok()?;
+            Some((split_off_root(&mut plan.mounts)?.into(), plan))
+        };
+        let is_usual = layout.is_none() && self.blueprint.files.suits_any_sandbox(program);
+        let (mounts, plan) =
+            if is_usual { self.usual.get_or_init(split).clone() } else { split() }?;
         let mut roots = lock(&self.roots);
-        let found = roots
-            .iter_mut()
-            .find(|(known, _)| known.as_ref().map(Arc::as_ptr) == key.map(Arc::as_ptr));
-        let Some((_, root)) = found else {
-            roots.push((key.cloned(), SharedRoot::UsedOnce));
+        let is_same = |known: &Arc<[Mount]>| Arc::ptr_eq(known, &mounts) || *known == mounts;
+        let Some((_, root)) = roots.iter_mut().find(|(known, _)| is_same(known)) else {
+            if is_usual || roots.len() < MAX_ROOTS {
+                roots.push((mounts, SharedRoot::UsedOnce));
+            }
             return None;
         };
         *root = match std::mem::replace(root, SharedRoot::Unavailable) {
-            SharedRoot::UsedOnce => self.request(program, backend)?,
-            SharedRoot::Requested(plan, channel) if protocol::is_ready(&channel, PollFlags::IN) => {
-                SharedRoot::Ready(plan, Arc::new(channel.answer().ok()?))
+            SharedRoot::UsedOnce => {
+                let (request, store) =
+                    (Request::Prebuild(plan.ids, mounts.to_vec()), backend.store.as_ref()?);
+                SharedRoot::Requested(
+                    backend.launcher().ok()?.submit(request, &[store.folder()]).ok()?,
+                )
+            }
+            SharedRoot::Requested(channel) if protocol::is_ready(&channel, PollFlags::IN) => {
+                SharedRoot::Ready(Arc::new(channel.answer().ok()?))
             }
             unchanged => unchanged,
         };
-        if let SharedRoot::Ready(plan, namespaces) = root {
-            Some((plan.clone(), namespaces.clone()))
+        if let SharedRoot::Ready(namespaces) = root {
+            Some((plan, namespaces.clone()))
         } else {
             None
         }
-    }
-
-    fn request(&self, program: &Program, backend: &Backend) -> Option<SharedRoot> {
-        let mut plan = self.blueprint.plan(program).ok()?;
-        let request = Request::Prebuild(plan.ids, split_off_root(&mut plan.mounts)?);
-        let channel = backend.launcher().ok()?.submit(request, &[backend.store.as_ref()?.folder()]);
-        Some(SharedRoot::Requested(plan, channel.ok()?))
     }
 }

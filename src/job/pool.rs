@@ -111,7 +111,8 @@ impl Pool {
 
     pub fn build_warm(&self) -> Result<Resources> {
         let mut resources = self.cold()?;
-        let (mut connection, pipes) = Connection::launch(&resources, &Arc::default(), None, None)?;
+        let (mut connection, pipes) =
+            Connection::launch(&resources, &Default::default(), None, None)?;
         connection.wait_until_ready()?;
         resources.warm =
             Some(WarmSandbox { connection, pipes, expiry: Instant::now() + WARM_LIFE });

@@ -1,6 +1,6 @@
 //! The parts of the root that do not come from the host's files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Access, HOME, IdMap, Mount, MountKind, SCRATCH, WORK};
 use crate::policy::{Policy, ProcMode};
@@ -63,16 +63,26 @@ pub fn own(policy: &Policy, ids: &IdMap) -> Vec<Mount> {
 }
 
 /// Takes from a plan's mounts the read-only root that jobs can share, and leaves what each job adds
-/// to its copy. `None` if a path of the host lies in a job's own folder, where no copy can hold it.
+/// to its copy. `None` if a path of the host lies in a job's own folder, or the other way round.
 pub fn split_off_root(mounts: &mut Vec<Mount>) -> Option<Vec<Mount>> {
-    let places = [WORK, "/proc", SCRATCH[0], SCRATCH[1]];
+    let rebound = mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Rebind { .. }));
+    let mut places = Vec::from([WORK, "/proc", SCRATCH[0], SCRATCH[1]].map(PathBuf::from));
+    places.extend(rebound.map(|mount| PathBuf::from(&mount.path)));
+    places.sort();
+    places.dedup_by(|below, above| below.starts_with(above));
     let is_own =
         |mount: &Mount| places.iter().any(|place| Path::new(&mount.path).starts_with(place));
-    if mounts.iter().any(|mount| is_own(mount) && matches!(mount.kind, MountKind::Bind { .. })) {
+    let holds_place = |mount: &Mount| places.iter().any(|place| place.starts_with(&mount.path));
+    let is_in_the_way = |mount: &Mount| match mount.kind {
+        MountKind::Bind { .. } | MountKind::BindSame { .. } => is_own(mount) || holds_place(mount),
+        MountKind::Tmpfs { .. } => !is_own(mount) && holds_place(mount),
+        _ => false,
+    };
+    if mounts.iter().any(is_in_the_way) {
         return None;
     }
-    let mut root =
-        Vec::from(places.map(|place| Mount::new(place, MountKind::Directory { mode: 0o755 })));
+    let folder = |place| Mount::new(place, MountKind::Directory { mode: 0o755 });
+    let mut root = Vec::from_iter(places.iter().map(folder));
     // The kernel mounts a procfs only where there is one already. The job's tmpfs covers this one.
     let proc = mounts.iter().find(|mount| matches!(mount.kind, MountKind::Proc { .. }));
     root.extend(proc.map(|proc| Mount::new(SCRATCH[1], proc.kind.clone())));

@@ -119,3 +119,23 @@ fn wrapped_tool_keeps_the_limits_and_cannot_execute_its_files() {
         assert!(!site.desk().join("big").exists());
     }
 }
+
+#[test]
+fn wrapped_jobs_that_copy_one_root_see_nothing_of_each_other() {
+    // Only a copy has the procfs of the prebuilt root, under its own /dev/shm.
+    let script = "grep -c ' /dev/shm .* proc ' /proc/self/mountinfo; ls . /tmp; touch /a /tmp/left; cp $0 $1";
+    for folder in ["/var/tmp", "/tmp"] {
+        let site = Site::under(Way::Served, folder);
+        let run = |name: &str| {
+            let line =
+                format!("echo {name} > in.txt; rm -f out.txt; wrap -- sh -c \"$S\" in.txt out.txt");
+            let ran = site.command("/bin/sh").args(["-ec", &line]).env("S", script).ran();
+            assert!(ran.stderr.contains("Read-only"), "{ran:?}");
+            assert_eq!(site.sh("cat out.txt").ok(), format!("{name}\n"));
+            ran.ok()
+        };
+        let in_a_copy = run("first").replacen('0', "1", 1);
+        crate::support::eventually("a job copies the root", || run("second") == in_a_copy);
+        crate::support::eventually("another does", || run("third") == in_a_copy);
+    }
+}

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx};
 use rustix::io::Errno;
 
@@ -34,6 +34,8 @@ pub struct OutputFile {
 pub struct Wanted {
     pub(super) name: Name,
     pub(super) pattern: Option<GlobMatcher>,
+    /// The pattern's parts that start with a dot. Only these match a dot file or folder.
+    dot_parts: GlobSet,
     is_optional: bool,
 }
 
@@ -48,8 +50,10 @@ impl Wanted {
             // One that does not parse, such as `a[1.txt`, can only be meant as a name.
             wanted.pattern = glob
                 .ok()
-                .filter(|glob| globset::GlobSet::new([glob]).is_ok())
+                .filter(|glob| GlobSet::new([glob]).is_ok())
                 .map(|glob| glob.compile_matcher());
+            let dot_parts = pattern.split('/').filter(|part| part.starts_with('.'));
+            wanted.dot_parts = GlobSet::new(dot_parts.flat_map(Glob::new)).unwrap_or_default();
         }
         Ok(wanted)
     }
@@ -57,7 +61,7 @@ impl Wanted {
     /// Just this name, whatever characters it holds.
     pub fn literal(name: impl AsRef<OsStr>) -> Result<Self> {
         let name = Name::new(name.as_ref().as_ref(), ErrorKind::Usage)?;
-        Ok(Self { name, pattern: None, is_optional: false })
+        Ok(Self { name, pattern: None, dot_parts: GlobSet::empty(), is_optional: false })
     }
 
     /// Lets it match nothing. What it does match is checked as usual.
@@ -81,11 +85,17 @@ impl Wanted {
         self.pattern.is_some()
     }
 
-    /// Whether it stands for an output of this name. A pattern matches no dot file.
+    /// Whether it stands for an output of this name. As in a shell, a pattern matches a name that
+    /// starts with a dot only if it spells that dot.
     pub fn matches(&self, name: &Path) -> bool {
-        let is_hidden = || name.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
+        let is_spelled = |part: &OsStr| {
+            !part.as_encoded_bytes().starts_with(b".") || self.dot_parts.is_match(part)
+        };
         name == self.as_path()
-            || self.pattern.as_ref().is_some_and(|glob| glob.is_match(name) && !is_hidden())
+            || self
+                .pattern
+                .as_ref()
+                .is_some_and(|glob| glob.is_match(name) && name.iter().all(is_spelled))
     }
 
     /// The folder that holds all that it stands for, relative to the workspace. It may be empty.
@@ -196,16 +206,17 @@ impl Workspace {
         if self.contents.entries == 0 && self.name_in_store().is_some() {
             return Ok(Vec::new());
         }
-        let plain = self.changes()?.into_iter().filter(|(_, kind)| *kind == FileType::RegularFile);
+        let plain =
+            self.changes(false)?.into_iter().filter(|(_, kind)| *kind == FileType::RegularFile);
         Ok(plain.map(|(file, _)| file).collect())
     }
 
-    /// Every entry that is new or changed, but for folders and dot files.
-    fn changes(&self) -> Result<Vec<(OutputFile, FileType)>> {
+    /// Every entry that is new or changed, but for folders.
+    fn changes(&self, with_dot_files: bool) -> Result<Vec<(OutputFile, FileType)>> {
         let mut found = Vec::new();
         let is_unchanged = |stat: &Statx| self.inputs.get(&stat.stx_ino) == Some(&Stamp::of(stat));
         tree::visit_all(self.folder.as_fd(), |entry| {
-            if entry.name.to_bytes().starts_with(b".") {
+            if !with_dot_files && entry.name.to_bytes().starts_with(b".") {
                 return Ok(Next::Continue);
             }
             let stat = entry.stat()?;
@@ -227,13 +238,17 @@ impl Workspace {
 
     /// The names that `wanted` stands for. Each is a plain file.
     pub fn select(&self, wanted: &[Wanted]) -> Result<Vec<Name>> {
-        let changes =
-            if wanted.iter().any(Wanted::is_pattern) { self.changes()? } else { Vec::new() };
+        let has_dots = wanted.iter().any(|wanted| !wanted.dot_parts.is_empty());
+        let changes = if wanted.iter().any(Wanted::is_pattern) {
+            self.changes(has_dots)?
+        } else {
+            Vec::new()
+        };
         let mut names = BTreeSet::new();
-        for Wanted { name, pattern, is_optional } in wanted {
+        for one @ Wanted { name, pattern, is_optional, .. } in wanted {
             let hits: Vec<_> = pattern
                 .iter()
-                .flat_map(|glob| changes.iter().filter(|(file, _)| glob.is_match(&file.name)))
+                .flat_map(|_| changes.iter().filter(|(file, _)| one.matches(&file.name)))
                 .collect();
             match self.open_output(name) {
                 Ok(_) => _ = names.insert(name.clone()),

@@ -138,3 +138,31 @@ fn job_can_be_tied_to_the_life_of_its_caller() {
     eventually("the job ends", || processes_with(&seconds).is_empty());
     assert!(scratch.read("report.json").contains("\"cancelled\""));
 }
+
+#[test]
+fn pattern_matches_only_the_dot_files_that_it_spells() {
+    let delivered = |pattern: &str| {
+        let scratch = Scratch::new();
+        let make = "mkdir .a; touch b .c .a/d .a/.e";
+        scratch.sh(&format!("--output-dir out -o {pattern}"), make).ok();
+        scratch.host_sh("cd out; find . -type f | LC_ALL=C sort | xargs").ok()
+    };
+    assert_eq!(delivered("**"), "./b\n");
+    assert_eq!(delivered(".a/*"), "./.a/d\n");
+    assert_eq!(delivered("**/.*"), "./.a/.e ./.c\n");
+}
+
+#[test]
+fn variables_and_a_policy_can_come_from_a_pipe() {
+    let scratch = Scratch::new();
+    for subcommand in ["run", "wrap"] {
+        let through = |text: &str, flag: &str| {
+            scratch.host_sh(&format!(
+                "printf '{text}' | $PDFX {subcommand} {flag} /dev/stdin printenv A"
+            ))
+        };
+        assert_eq!(through(r"B=1\0A=two\nlines\0", "--env-from").ok(), "two\nlines\n");
+        through(r"B=1\nA=2\n", "--env-from").fails(125, "does not end with a NUL");
+        assert_eq!(through(r#"env = ["A=1"]"#, "--policy").ok(), "1\n");
+    }
+}

@@ -1,6 +1,7 @@
 //! A stand-in for a hostile tool, on trees that each test makes. Unsandboxed, it succeeds.
 
 use crate::site::*;
+use crate::support::{RunToEnd, eventually};
 
 const TREE: &str = "mkdir -p out; echo upload > 12.pdf
     for name in 123.pdf 12.docx 12-2.pdf result-2.txt other.txt out/old.txt; do echo private > $name; done";
@@ -134,8 +135,8 @@ fn wrapped_jobs_that_copy_one_root_see_nothing_of_each_other() {
             assert_eq!(site.sh("cat out.txt").ok(), format!("{name}\n"));
             ran.ok()
         };
-        let in_a_copy = run("first").replacen('0', "1", 1);
-        crate::support::eventually("a job copies the root", || run("second") == in_a_copy);
-        crate::support::eventually("another does", || run("third") == in_a_copy);
+        let in_a_copy = format!("1{}", &run("first")[1..]);
+        eventually("a job copies the root", || run("second") == in_a_copy);
+        eventually("another does", || run("third") == in_a_copy);
     }
 }

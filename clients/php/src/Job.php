@@ -100,7 +100,7 @@ final class Job
      *
      * @param list<string|int|float|\Stringable> $command
      * @param ?list<string> $uses The files that it gets, if not all.
-     * @param list<string> $makes Names or patterns that it must produce. Only these keep a new dot file.
+     * @param list<string> $makes Names or patterns that it must produce.
      * @param ?callable(): bool $cancel
      * @throws Failure
      */
@@ -118,7 +118,7 @@ final class Job
             array_combine($used, array_map(fn (string $name) => Input::path($this->path($name)), $used)),
             $makes,
             // A pattern skips unchanged inputs. Naming them shows which ones the step removed.
-            ['**', ...$used],
+            ['**', '**/.*', '**/.*/**', ...$used],
             $this->scratch->unusedPath(),
             $stdin,
             ...['cancel' => $cancel, ...$this->policy, ...$policy],

@@ -47,6 +47,7 @@ final class Sandbox
             // Under FPM this also finds a `fastcgi_param`, which a child would not inherit.
             $policy['connect'] ??= getenv('PDFX_SOCKET') ?: null;
             $arguments = self::flags([...$policy, 'output' => $outputs, 'optional-output' => $optionalOutputs]);
+            $arguments = self::withVariablesIn($scratch, $arguments);
             foreach ($inputs as $name => $source) {
                 $name = str_starts_with("$name", '/') ? $name : "./$name";
                 array_push($arguments, '--input-as', Input::place($source, $scratch->unusedPath()), $name);
@@ -88,6 +89,27 @@ final class Sandbox
             }
         }
         return $flags;
+    }
+
+    /**
+     * Every user of the host can read a command line, and a variable may hold a secret.
+     *
+     * @param list<string> $flags
+     * @return list<string>
+     */
+    private static function withVariablesIn(Scratch $scratch, array $flags): array
+    {
+        [$others, $entries] = [[], ''];
+        foreach ($flags as $flag) {
+            if (!str_starts_with($flag, '--env=')) {
+                $others[] = $flag;
+            } elseif (str_contains($flag, "\0")) {
+                throw new SandboxError('a variable holds a NUL byte', 'usage');
+            } else {
+                $entries .= substr($flag, strlen('--env=')) . "\0";
+            }
+        }
+        return $entries === '' ? $flags : [...$others, '--env-from=' . Input::place($entries, $scratch->unusedPath())];
     }
 
     /** With no `$maxOutput`, the outputs stay where they are. */

@@ -46,3 +46,9 @@ def test_job_holds_thousands_of_files() -> None:
     with Job() as job:
         job.run(sh("seq 2000 | xargs touch")).check()
         assert job.run(sh("ls | wc -l")).check().stdout == b"2000\n"
+
+
+def test_step_keeps_its_dot_files() -> None:
+    with Job() as job:
+        job.run(sh("mkdir -p .a/b/.c; touch .d .a/e .a/b/.c/.f")).check()
+        assert job.names() == [".a/b/.c/.f", ".a/e", ".d"]

@@ -1,17 +1,19 @@
 """Jobs of one command."""
 
+import contextlib
 import io
 import os
 import pickle
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pdfx_sandbox import DocumentError, Input, LimitExceeded, RetryableError, SandboxError, run
-from support import FIXTURES, sh
+from pdfx_sandbox import Cancellation, DocumentError, Input, LimitExceeded, RetryableError, SandboxError, run
+from support import FIXTURES, Nap, eventually, sh
 
 PDF = FIXTURES / "cjk.pdf"
 TO_TEXT = ["pdftotext", "in.pdf", "out.txt"]
@@ -95,3 +97,17 @@ def test_absent_server_is_retryable(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("PDFX_SOCKET", "absent")
     with pytest.raises(RetryableError):
         run(["true"])
+
+
+def test_variables_are_on_no_command_line() -> None:
+    nap, secret = Nap(), os.urandom(8).hex()
+    with ThreadPoolExecutor() as pool:
+        cancel = Cancellation()
+        pool.submit(run, nap.command, env={"A": secret}, hide=[f"/{secret}-seen"], cancel=cancel)
+        eventually(nap.is_running)
+        lines = b""
+        for path in Path("/proc").glob("[0-9]*/cmdline"):
+            with contextlib.suppress(OSError):
+                lines += path.read_bytes()
+        cancel.cancel()
+    assert f"{secret}-seen".encode() in lines and f"A={secret}".encode() not in lines

@@ -93,8 +93,8 @@ class Job:
     ) -> Result:
         """Runs a step on the files that `uses` names, or on all, and keeps what it leaves.
 
-        `makes` are names or patterns that the step must produce. A new dot file is kept only if it
-        is named there. A step that a limit, a signal or an error ends changes nothing.
+        `makes` are names or patterns that the step must produce. A step that a limit, a signal or
+        an error ends changes nothing.
         """
         used = list(self._files) if uses is None else map(os.path.normpath, listed(uses))
         inputs = {name: self.path(name) for name in used}
@@ -104,7 +104,7 @@ class Job:
             inputs=inputs,
             outputs=makes,
             # A pattern skips unchanged inputs. Naming them shows which ones the step removed.
-            optional_outputs=["**", *inputs],
+            optional_outputs=["**", "**/.*", "**/.*/**", *inputs],
             output_dir=self._unused_path(),
             stdin=stdin,
             cancel=cancel,

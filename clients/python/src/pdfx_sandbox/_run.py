@@ -63,7 +63,8 @@ def run(
             # Folders are slow to remove, so one also holds the outputs. The tool can't guess this.
             own = f"{scratch}/.{os.path.basename(scratch)}"
             report = f"{own}-report"
-            arguments = [program(), "run", "--die-with-parent", "--report", report, *_flags(policy)]
+            arguments = [program(), "run", "--die-with-parent", "--report", report]
+            arguments += _with_variables_in(f"{own}-env", list(_flags(policy)))
             for index, (name, source) in enumerate((inputs or {}).items()):
                 path = as_path(source, f"{own}-{index}")
                 arguments += ["--input-as", path, os.path.join(".", name)]
@@ -121,6 +122,17 @@ def _flags(policy: Mapping[str, PolicyValue]) -> Iterator[str]:
             yield from (f"{flag}={_text(item)}" for item in value)
         elif value is not None:
             yield f"{flag}={_text(value)}"
+
+
+def _with_variables_in(path: str, flags: list[str]) -> list[str]:
+    """Every user of the host can read a command line, and a variable may hold a secret."""
+    entries = [os.fsencode(flag.partition("=")[2]) for flag in flags if flag.startswith("--env=")]
+    if not entries:
+        return flags
+    if any(b"\0" in entry for entry in entries):
+        raise SandboxError("a variable holds a NUL byte", "usage")
+    as_path(b"\0".join([*entries, b""]), path)
+    return [flag for flag in flags if not flag.startswith("--env=")] + [f"--env-from={path}"]
 
 
 def _text(value: _Scalar | bytes) -> str:

@@ -1,12 +1,18 @@
 //! The flags that make a policy.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use pdfx_sandbox::internal::Context;
 use pdfx_sandbox::internal::units::{Count, Size, Switch, Time, Unit};
 use pdfx_sandbox::{
-    BudgetMode, LandlockMode, Policy, ProcMode, Result, Sandbox, SandboxBuilder, User, View,
+    BudgetMode, ErrorKind, LandlockMode, Policy, ProcMode, Result, Sandbox, SandboxBuilder, User,
+    View,
 };
 use serde_json::{Map, Value};
 
@@ -42,6 +48,9 @@ pub struct PolicyArgs {
     /// Set a variable, or pass the caller's
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
+    /// Read more of those from a file, where ps does not show them; a NUL ends each, as in `env -0`
+    #[arg(long, value_name = "FILE")]
+    env_from: Option<PathBuf>,
     /// Share the host's network, its loopback services included
     #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_missing_value = "on", value_parser = Switch::parse)]
     network: Option<bool>,
@@ -75,8 +84,12 @@ pub struct PolicyArgs {
     cpu_time: Option<Duration>,
     #[command(flatten)]
     limits: LimitArgs,
+    /// A file may be a pipe, which can be read only once.
+    #[arg(skip)]
+    known: OnceLock<(Policy, Vec<&'static str>)>,
 }
 
+const MAX_ENV_BYTES: u64 = 4 << 20;
 const BUDGETS: &str = "Budgets (sizes as 64M, times as 30s; `unlimited` lifts one)";
 
 /// Copies the flags that were given into `$policy`, and lists their names.
@@ -121,6 +134,22 @@ macro_rules! limit_args {
 }
 pdfx_sandbox::with_limits!(limit_args);
 
+fn variables_in(path: &Path) -> Result<Vec<OsString>> {
+    let mut text = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_ENV_BYTES + 1).read_to_end(&mut text));
+    if read.cannot_at(ErrorKind::Usage, "read variables from", path)? as u64 > MAX_ENV_BYTES {
+        return Err(usage(format!("{path:?} is longer than {MAX_ENV_BYTES} bytes")));
+    }
+    // Lines would silently become one long value.
+    if text.pop().is_some_and(|last| last != 0) {
+        return Err(usage(format!("{path:?} does not end with a NUL"))
+            .with_hint("write it with printf '%s\\0' NAME=VALUE"));
+    }
+    let entries = text.split(|byte| *byte == 0).filter(|entry| !entry.is_empty());
+    Ok(entries.map(|entry| OsStr::from_bytes(entry).into()).collect())
+}
+
 impl PolicyArgs {
     /// The policy file, with the flags on top. Lists are joined.
     pub fn policy(&self) -> Result<Policy> {
@@ -129,9 +158,15 @@ impl PolicyArgs {
 
     /// Also returns the names of the single-valued flags that were given.
     fn read(&self) -> Result<(Policy, Vec<&'static str>)> {
+        if let Some(known) = self.known.get() {
+            return Ok(known.clone());
+        }
         let mut policy = self.policy.as_ref().map_or(Ok(Policy::default()), Policy::from_file)?;
         policy.ro.extend_from_slice(&self.ro);
         policy.hide.extend_from_slice(&self.hide);
+        if let Some(path) = &self.env_from {
+            policy.env.extend(variables_in(path)?);
+        }
         policy.env.extend_from_slice(&self.env);
         policy.allow_syscall.extend_from_slice(&self.allow_syscall);
         let given = [
@@ -139,7 +174,7 @@ impl PolicyArgs {
             set!(self, policy, allow_exec, proc, seccomp, landlock, cgroup, budgets, cpu_time),
             self.limits.apply(&mut policy),
         ];
-        Ok((policy, given.concat()))
+        Ok(self.known.get_or_init(|| (policy, given.concat())).clone())
     }
 
     /// Only the keys that the flags and the policy file set, with absolute paths.

@@ -12,7 +12,15 @@ from typing import Any
 
 import pytest
 
-from pdfx_sandbox import Cancellation, DocumentError, Input, LimitExceeded, RetryableError, SandboxError, run
+from pdfx_sandbox import (
+    Cancellation,
+    DocumentError,
+    Input,
+    LimitExceeded,
+    RetryableError,
+    SandboxError,
+    run,
+)
 from support import FIXTURES, Nap, eventually, sh
 
 PDF = FIXTURES / "cjk.pdf"

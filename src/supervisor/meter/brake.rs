@@ -8,7 +8,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::host::Host;
-use super::verdict::{BUFFERS_PER_OBJECT, BYTES_PER_MS, Usage};
+use super::verdict::{BUFFERS_PER_OBJECT, Usage};
 use super::watchdog::Job;
 use super::{MIB, cores};
 use crate::lock;
@@ -20,6 +20,8 @@ pub const OVERSHOOT: u64 = 64 * MIB;
 pub const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 pub const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
+/// What one core can fill in a millisecond, with huge pages.
+const FAULTED_PER_MS: u64 = 8 * MIB;
 /// The stacks of about 64 new threads. A scan puts a crowd behind the watchdog, before it gets busy.
 const CROWD_STACKS: u64 = MIB;
 
@@ -38,7 +40,7 @@ pub struct LastScan {
 
 /// How long the job needs to take `bytes`, on every core.
 pub fn time_to_take(bytes: u64) -> Duration {
-    Duration::from_millis(bytes / (BYTES_PER_MS / 2 * u64::from(cores())))
+    Duration::from_millis(bytes / (FAULTED_PER_MS * u64::from(cores())))
 }
 
 impl Brake {
@@ -71,16 +73,12 @@ impl Brake {
     /// When the job may be over, asks for a scan. If that takes long, or if the job's threads delay
     /// even this one, pauses the job until the scan is done.
     pub fn watch(&self, job: &Job, scanner: &Thread) {
-        let (mut room, mut asked_after) = (self.last_scan().room(&job.host_at_start), None);
+        let (mut late_at, mut asked_after) = (Instant::now() + SHORTEST_WAIT, None);
         loop {
-            let safe = room.map(|room| time_to_take(room.saturating_add(OVERSHOOT)));
-            let wait = safe.unwrap_or_default().clamp(SHORTEST_WAIT, LONGEST_WAIT);
-            let late_at = Instant::now() + wait + SHORTEST_WAIT;
-            thread::sleep(wait);
             // A scan meets an error too, and reports it.
             let host = Host::read(job.folders.workspace.as_fd()).ok();
             let mut last = lock(&self.last);
-            room = host.and_then(|host| last.room(&host));
+            let room = host.and_then(|host| last.room(&host));
             let asked_before =
                 std::mem::replace(&mut asked_after, room.is_none().then_some(last.number));
             if room.is_none() && (asked_before == asked_after || Instant::now() > late_at) {
@@ -91,6 +89,11 @@ impl Brake {
             {
                 scanner.unpark();
             }
+            drop(last);
+            let safe = room.map(|room| time_to_take(room.saturating_add(OVERSHOOT)));
+            let wait = safe.unwrap_or_default().clamp(SHORTEST_WAIT, LONGEST_WAIT);
+            late_at = Instant::now() + wait + SHORTEST_WAIT;
+            thread::sleep(wait);
         }
     }
 }

@@ -184,8 +184,8 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
             census_thread.unpark();
         }
         let cpu_room = limits.cpu_time.saturating_sub(meter.cpu.total) / cores;
-        // The brake misses the job's growth while others free as much.
-        let memory_room = time_to_take(usage.memory_room.saturating_add(2 * OVERSHOOT));
+        // The brake misses the job's growth while others free as much. Small pages fill more slowly.
+        let memory_room = 4 * time_to_take(usage.memory_room.saturating_add(2 * OVERSHOOT));
         let routine = (cost * ROUTINE_SHARE).min(LONGEST_WAIT).min(cpu_room).min(memory_room);
         let routine = routine.max(2 * SHORTEST_WAIT);
         let wait = if was_paused {

@@ -118,6 +118,12 @@ impl Guardian<'_> {
             if !control.is_empty() && !self.obey()? {
                 caller = None;
             }
+            match self.watchdog.as_ref().filter(|_| !alarm.is_empty()).map(Watchdog::verdict) {
+                Some(Ok(limit)) => self.kill(Intervention::Limit(limit)),
+                // A job that ends takes its files in `/proc` with it.
+                Some(Err(failure)) if !self.is_ending() => return Err(failure),
+                _ => {}
+            }
             if !notice.is_empty() && !self.hear_jail()? {
                 return Ok(());
             }
@@ -129,12 +135,6 @@ impl Guardian<'_> {
                 if dispatcher.is_holding() {
                     self.next_check = self.next_check.min(protocol::now() + HELD_CHECK);
                 }
-            }
-            match self.watchdog.as_ref().filter(|_| !alarm.is_empty()).map(Watchdog::verdict) {
-                Some(Ok(limit)) => self.kill(Intervention::Limit(limit)),
-                // A job that ends takes its files in `/proc` with it.
-                Some(Err(failure)) if !self.is_ending() => return Err(failure),
-                _ => {}
             }
             match protocol::now() {
                 now if now >= self.kill_init_at => return Ok(()),

@@ -82,7 +82,7 @@ fn timers_are_bounded_for_the_job() {
 #[test]
 fn live_sessions_are_bounded_and_ended_ones_are_not_counted() {
     let scratch = Scratch::new();
-    let most = 16 + 2 * std::thread::available_parallelism().unwrap().get();
+    let most = 4 + std::thread::available_parallelism().unwrap().get();
     let sessions = |options| scratch.probe(&with(options), &format!("sessions {} 0", most + 10));
     assert_eq!(sessions("--allow-syscall setsid").ok(), format!("{}\n", most + 10));
     let ran = sessions("");

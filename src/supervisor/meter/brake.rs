@@ -16,8 +16,9 @@ use crate::protocol::{Channel, Order, Tally};
 
 /// The host's counters are read before the job can have got this far past a budget...
 pub const OVERSHOOT: u64 = 64 * MIB;
-/// ...but no more often than this.
+/// ...but no more often than this, unless memory is filling quickly.
 pub const SHORTEST_WAIT: Duration = Duration::from_millis(10);
+const HURRIED_WAIT: Duration = Duration::from_millis(3);
 pub const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 /// What one core can fill in a millisecond, with huge pages.
@@ -74,6 +75,7 @@ impl Brake {
     /// even this one, pauses the job until the scan is done.
     pub fn watch(&self, job: &Job, scanner: &Thread) {
         let (mut late_at, mut asked_after) = (Instant::now() + SHORTEST_WAIT, None);
+        let mut private = job.host_at_start.private;
         loop {
             // A scan meets an error too, and reports it.
             let host = Host::read(job.folders.workspace.as_fd()).ok();
@@ -90,8 +92,13 @@ impl Brake {
                 scanner.unpark();
             }
             drop(last);
-            let safe = room.map(|room| time_to_take(room.saturating_add(OVERSHOOT)));
-            let wait = safe.unwrap_or_default().clamp(SHORTEST_WAIT, LONGEST_WAIT);
+            let before = std::mem::replace(&mut private, host.map_or(0, |host| host.private));
+            let filled = private.saturating_sub(before);
+            let wait = match room {
+                Some(room) if room < 2 * filled => HURRIED_WAIT,
+                room => time_to_take(room.unwrap_or(0).saturating_add(OVERSHOOT))
+                    .clamp(SHORTEST_WAIT, LONGEST_WAIT),
+            };
             late_at = Instant::now() + wait + SHORTEST_WAIT;
             thread::sleep(wait);
         }

@@ -1,9 +1,9 @@
-//! Finds children that the file size limit killed. Only the parent is told, and it may exit 0.
+//! Holds on to the processes that a scan saw, to kill them at once or to learn how they ended.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::processes::Process;
 use crate::sys;
@@ -30,7 +30,12 @@ impl Exits {
         self.hit_file_size |= gone.values().any(|pidfd| signal(pidfd) == Some(libc::SIGXFSZ));
     }
 
-    /// Once every process is dead.
+    /// Init kills them too, but a job with many sessions can keep it waiting for a core.
+    pub fn kill(&self) {
+        self.followed.values().for_each(|pidfd| _ = pidfd_send_signal(pidfd, Signal::KILL));
+    }
+
+    /// Once every process is dead: whether the file size limit killed one. Its parent may exit 0.
     pub fn hit_file_size(&mut self) -> bool {
         self.follow(&[]);
         self.hit_file_size

@@ -40,15 +40,23 @@ pub struct Memory {
 pub struct PageCounter {
     next_refinement: Instant,
     peak: u64,
+    /// At the last count: the least that the job held, and its processes' page faults.
+    last: (u64, u64),
 }
 
 impl PageCounter {
     pub fn new() -> Self {
-        Self { next_refinement: Instant::now(), peak: 0 }
+        Self { next_refinement: Instant::now(), peak: 0, last: (0, 0) }
     }
 
     /// `room` is the budget for these pages and `in_files`.
-    pub fn count(&mut self, job: &[Process], in_files: u64, room: u64) -> io::Result<Memory> {
+    pub fn count(
+        &mut self,
+        job: &[Process],
+        in_files: u64,
+        room: u64,
+        hosts_growth: u64,
+    ) -> io::Result<Memory> {
         let (mut memory, mut tables) = (Memory::default(), 0);
         for process in job {
             let status = read(process.folder.join("status"))?;
@@ -68,13 +76,17 @@ impl PageCounter {
             tables += own_tables;
         }
         let (least, most) = (memory.least.with(in_files), memory.most.with(in_files));
+        let faults = job.iter().map(|process| process.own.faults).sum::<u64>();
+        let faulted = faults.saturating_sub(self.last.1) * rustix::param::page_size() as u64;
+        let has_grown_past_room = self.last.0 + faulted.min(hosts_growth) > room;
         let could_be_peak = most > self.peak && Instant::now() >= self.next_refinement;
         if job.len() > 1 && ((most > room && least <= room) || could_be_peak) {
             let (exact, cost) = costed(|| proportional(job, tables));
             self.next_refinement = Instant::now() + cost * REFINING_SHARE;
             let mut exact = exact?;
             // Between `vfork` and exec, two processes show the same pages in full. That passes.
-            if exact.with(in_files) > self.peak.min(room) {
+            // A job that is seen to grow gets no time for this second look.
+            if exact.with(in_files) > self.peak.min(room) && !has_grown_past_room {
                 std::thread::sleep(Duration::from_millis(2));
                 exact = std::cmp::min_by_key(exact, proportional(job, tables)?, |pages| {
                     pages.with(in_files)
@@ -83,7 +95,8 @@ impl PageCounter {
             memory.least = std::cmp::max_by_key(memory.least, exact, |pages| pages.with(in_files));
             memory.most = memory.least;
         }
-        self.peak = self.peak.max(memory.least.with(in_files));
+        self.last = (memory.least.with(in_files), faults);
+        self.peak = self.peak.max(self.last.0);
         Ok(memory)
     }
 }

@@ -31,9 +31,10 @@ pub use watchdog::{FIRST_LOOK, Job, Readings, Watchdog};
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
-/// How many sessions a job may have. The scheduler can give each the share of a whole program.
+/// How many sessions a job may have. The scheduler can give each the share of a whole program,
+/// and the watchdog then gets only as much as one of them.
 pub fn most_sessions() -> u64 {
-    16 + 2 * u64::from(cores())
+    4 + u64::from(cores())
 }
 
 fn cores() -> u32 {

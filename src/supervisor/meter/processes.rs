@@ -54,7 +54,7 @@ impl Scanner {
     pub fn new(init: u32, ids_are_ours: bool) -> Self {
         Self {
             init,
-            crowd: ids_are_ours.then_some(super::most_sessions() as usize),
+            crowd: ids_are_ours.then_some(16 + 2 * super::cores() as usize),
             demoted: BTreeSet::new(),
         }
     }

@@ -299,7 +299,7 @@ impl Meter {
                 Limit::Processes,
             ),
             // The dispatcher refuses sessions well before this, where it can.
-            (self.usage.sessions > 2 * most_sessions, Limit::Processes),
+            (self.usage.sessions > most_sessions + 64, Limit::Processes),
             (self.cpu.total > limits.cpu_time, Limit::CpuTime),
             (
                 census.descriptors_in_transit > MOST_IN_TRANSIT || census.watches > MOST_WATCHES,

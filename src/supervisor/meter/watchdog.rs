@@ -102,7 +102,13 @@ impl Watchdog {
         // Without this list every job would look empty.
         rustix::fs::stat(format!("{0}/task/{0}/children", job.init))?;
         let (verdict, reporter) = Channel::pair()?;
-        let watch = move || reporter.send(&watch(&job, link).during(Step::Measure), &[]);
+        let watch = move || {
+            let verdict = watch(&job, link).during(Step::Measure);
+            // Only once the verdict is there to explain it.
+            if reporter.send(&verdict, &[]).is_ok() && verdict.is_ok() {
+                lock(&job.exits).kill();
+            }
+        };
         Ok(Self { verdict, scanner: thread::Builder::new().spawn(watch)?.thread().clone() })
     }
 
@@ -266,7 +272,12 @@ impl Sampler<'_> {
         let init = processes.drain(..processes.len().min(1)).next().ok_or(Errno::SRCH)?;
         let scratch = tally_scratch(&folders.scratch, u64::MAX)?.as_memory();
         let room = limits.memory.saturating_sub(usage.in_kernel);
-        let memory = self.pages.count(&processes, scratch.max(usage.in_files), room)?;
+        let memory = self.pages.count(
+            &processes,
+            scratch.max(usage.in_files),
+            room,
+            host.private.saturating_sub(last.host.private),
+        )?;
         let at = protocol::now() - self.job.began;
         Ok(Sample {
             at,

@@ -1,5 +1,6 @@
 //! What the watchdog costs, and how far a job gets past a budget before it is stopped.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use pdfx_sandbox::{LandlockMode, Sandbox};
@@ -58,6 +59,16 @@ pub fn cost(bench: &Bench) {
     );
 }
 
+/// The bytes of all processes' own pages, and of the kernel's memory for them.
+fn hosts_memory() -> f64 {
+    let text = std::fs::read_to_string("/proc/meminfo").unwrap();
+    let kib = |key| {
+        text.split_once(key).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+    };
+    ["AnonPages:", "PageTables:", "KernelStack:", "SUnreclaim:"].map(kib).iter().sum::<f64>()
+        * 1024.0
+}
+
 pub fn overshoot(bench: &Bench) {
     const RUNS: usize = 10;
     const MIB: f64 = (1 << 20) as f64;
@@ -74,16 +85,20 @@ pub fn overshoot(bench: &Bench) {
                 .unwrap()
         }
     };
+    // The report has only what the watchdog had seen when it stopped the job.
+    let hosts_growth = std::cell::Cell::new(0.0);
+    let memory = |_: &serde_json::Value| hosts_growth.get() / MIB;
     type Reached<'a> = &'a dyn Fn(&serde_json::Value) -> f64;
-    let cases: [(&str, &str, &str, Reached<'_>); 11] = [
+    let cases: [(&str, &str, &str, Reached<'_>); 12] = [
         ("--timeout 200ms", "burn 2 5000", "ms", &usage("wall_ms", 1.0)),
         ("--timeout 1s", "burn 1000 200", "ms", &usage("wall_ms", 1.0)),
         ("--cpu-time 500ms", "burn 6 2000", "ms", &usage("cpu_ms", 1.0)),
         ("--cpu-time 500ms", "burn 1000 200", "ms", &usage("cpu_ms", 1.0)),
-        ("--memory 256M", "hog 0 2048 1000", "MiB", &usage("peak_memory_bytes", MIB)),
-        ("--memory 256M", "hog 8 512 1000", "MiB", &usage("peak_memory_bytes", MIB)),
-        ("--memory 256M", "hog 500 8 1000", "MiB", &usage("peak_memory_bytes", MIB)),
-        ("--memory 2G", "hog 0 4096 1000", "MiB", &usage("peak_memory_bytes", MIB)),
+        ("--memory 256M", "hog 0 2048 1000", "MiB", &memory),
+        ("--memory 256M", "hog 8 512 1000", "MiB", &memory),
+        ("--memory 256M", "hog 500 8 1000", "MiB", &memory),
+        ("--memory 256M", "crowd 400 8 1000", "MiB", &memory),
+        ("--memory 2G", "hog 0 4096 1000", "MiB", &memory),
         ("--disk 2G", "files 400 10 1000", "MiB", &kept("du -sm job | cut -f1")),
         ("--disk 64M", "files 200 10 1000", "MiB", &kept("du -sm job | cut -f1")),
         ("--files 1000", "files 100000 0 1000", "entries", &kept("ls job | wc -l")),
@@ -92,13 +107,15 @@ pub fn overshoot(bench: &Bench) {
     for (budget, probe, unit, reached) in cases {
         let once = |_| {
             succeed(&mut bench.sh("rm -rf job; mkdir job"));
-            let output = bench
-                .command(&format!(
-                    "pdfx-exec run -w job --report report {budget} -- ./probe {probe}"
-                ))
-                .output()
-                .unwrap();
-            assert_eq!(output.status.code(), Some(124), "{output:?}");
+            let line = format!("pdfx-exec run -w job --report report {budget} -- ./probe {probe}");
+            let (before, mut most) = (hosts_memory(), 0.0);
+            let mut run = bench.command(&line).stderr(Stdio::null()).spawn().unwrap();
+            while run.try_wait().unwrap().is_none() {
+                most = hosts_memory().max(most);
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            assert_eq!(run.wait().unwrap().code(), Some(124));
+            hosts_growth.set(most - before);
             reached(&serde_json::from_slice(&std::fs::read("report").unwrap()).unwrap())
         };
         println!("| {budget} | {probe} | {:.0} {unit} |", (0..RUNS).map(once).fold(0.0, f64::max));

@@ -174,13 +174,16 @@ static int oversized(void) {
     return 0;
 }
 
-/* crowd CHILDREN MIB MILLISECONDS: they all start to fill memory at the same moment. */
+/* crowd CHILDREN MIB MILLISECONDS: they take sessions, and then all fill memory at once, in a call that
+ * SIGSTOP does not interrupt. */
 static int crowd(void) {
     int gate[2];
     must(pipe(gate));
     for (int i = 0; i < number(0); i++)
-        if (must(spawn()) == 0)
-            close(gate[1]), must(read(gate[0], block, 1)), touch(number(1), MAP_PRIVATE), rest(number(2)), _exit(0);
+        if (must(spawn()) == 0) {
+            setsid(), close(gate[1]), must(read(gate[0], block, 1));
+            touch(number(1), MAP_PRIVATE | MAP_POPULATE), rest(number(2)), _exit(0);
+        }
     rest(300), close(gate[1]);
     while (wait(NULL) > 0) {}
     return 0;

@@ -4,6 +4,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,8 @@ const CROWD_STACKS: u64 = MIB;
 pub struct Brake {
     link: Channel,
     is_on: Mutex<bool>,
+    /// Whether the job may have gone over since the scanner last asked.
+    alarm: AtomicBool,
     last: Mutex<LastScan>,
 }
 
@@ -50,7 +53,11 @@ impl Brake {
         let disk_room = Tally { bytes: job.limits.disk, entries: job.limits.files, ..Tally::NONE };
         let usage = Usage { memory_room: job.limits.memory, disk_room, ..Usage::default() };
         let last = Mutex::new(LastScan { number: 0, host: job.host_at_start, usage });
-        Self { link, is_on: Mutex::default(), last }
+        Self { link, is_on: Mutex::default(), alarm: AtomicBool::new(false), last }
+    }
+
+    pub fn take_alarm(&self) -> bool {
+        self.alarm.swap(false, Ordering::Relaxed)
     }
 
     pub fn last_scan(&self) -> LastScan {
@@ -81,6 +88,7 @@ impl Brake {
             let host = Host::read(job.folders.workspace.as_fd()).ok();
             let mut last = lock(&self.last);
             let room = host.and_then(|host| last.room(&host));
+            self.alarm.store(room.is_none(), Ordering::Relaxed);
             let asked_before =
                 std::mem::replace(&mut asked_after, room.is_none().then_some(last.number));
             if room.is_none() && (asked_before == asked_after || Instant::now() > late_at) {

@@ -14,7 +14,7 @@ use super::brake::{Brake, LONGEST_WAIT, LastScan, OVERSHOOT, SHORTEST_WAIT, time
 use super::census::{self, Census, Folders, tally_scratch};
 use super::exits::Exits;
 use super::host::Host;
-use super::memory::PageCounter;
+use super::memory::{PageCounter, over_budget};
 use super::processes::{Process, Scanner, written};
 use super::verdict::{Meter, Sample, Terms, Verdict};
 use super::{cores, costed, most_sessions};
@@ -151,6 +151,15 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
     };
     let (mut due, mut census_thread, mut was_paused) = (Instant::now(), None, false);
     loop {
+        if brake.take_alarm() {
+            let known = lock(&job.readings).census.processes.clone();
+            if known.len() > 1
+                && let Some(memory) = over_budget(&known, limits.memory)?
+            {
+                lock(&job.readings).peak_memory = (memory, 0);
+                return Ok(Limit::Memory);
+            }
+        }
         let granted = {
             let readings = lock(&job.readings);
             (readings.sessions_when_short, readings.allocated.0)

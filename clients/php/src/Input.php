@@ -50,6 +50,8 @@ final class Input
     /** @internal */
     public static function absolute(string $path): string
     {
-        return str_starts_with($path, '/') ? $path : getcwd() . "/$path";
+        return str_starts_with($path, '/')
+            ? $path
+            : Internal\System::must('find the current folder', getcwd(...)) . "/$path";
     }
 }

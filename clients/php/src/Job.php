@@ -16,9 +16,9 @@ use Pdfx\Sandbox\Internal\System;
 final class Job
 {
     private readonly Scratch $scratch;
-    /** @var array<string, mixed> */
+    /** @var array<array-key, mixed> */
     private readonly array $policy;
-    /** @var array<string, string> Where each file is. */
+    /** @var array<array-key, string> Where each file is. */
     private array $files = [];
 
     /**
@@ -137,6 +137,6 @@ final class Job
 
     private static function normal(string $name): string
     {
-        return preg_replace('~(?<=^|/)(\./+)+|(?<=/)/+~', '', $name);
+        return preg_replace('~(?<=^|/)(\./+)+|(?<=/)/+~', '', $name) ?? $name;
     }
 }

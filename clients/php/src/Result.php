@@ -15,9 +15,9 @@ final class Result
     public readonly ?int $exitCode;
 
     /**
-     * @param array<string, mixed> $report The whole JSON report of `pdfx-exec`.
-     * @param array<string, string> $outputs The outputs by name, unless `outputDir` was given.
-     * @param array<string, string> $paths Where each output is, if `outputDir` was given.
+     * @param array<array-key, mixed> $report The whole JSON report of `pdfx-exec`.
+     * @param array<array-key, string> $outputs The outputs by name, unless `outputDir` was given.
+     * @param array<array-key, string> $paths Where each output is, if `outputDir` was given.
      */
     public function __construct(
         public readonly array $report,
@@ -47,12 +47,12 @@ final class Result
             return new Cancelled('the job was cancelled', 'cancelled', null, $this);
         }
         if ($status === 'error' || ($error !== null && $this->exitCode === 0)) {
-            $kind = match (true) {
-                $error['retryable'] ?? false => RetryableError::class,
-                in_array($error['code'], self::DOCUMENT_CODES, true) => DocumentError::class,
-                default => SandboxError::class,
+            [$text, $code, $hint] = [$error['message'], $error['code'], $error['hint']];
+            return match (true) {
+                $error['retryable'] ?? false => new RetryableError($text, $code, $hint, $this),
+                in_array($code, self::DOCUMENT_CODES, true) => new DocumentError($text, $code, $hint, $this),
+                default => new SandboxError($text, $code, $hint, $this),
             };
-            return new $kind($error['message'], $error['code'], $error['hint'], $this);
         }
         if ($limit !== null) {
             return new LimitExceeded("the job went over its $limit limit", $limit, null, $this);

@@ -80,7 +80,7 @@ final class Sandbox
     {
         $flags = [];
         foreach ($options as $key => $value) {
-            $flag = '--' . strtolower(preg_replace('/_|(?<=[a-z])(?=[A-Z])/', '-', "$key"));
+            $flag = '--' . strtolower((string) preg_replace('/_|(?<=[a-z])(?=[A-Z])/', '-', "$key"));
             foreach (is_array($value) ? $value : [$value] as $name => $item) {
                 if ($item !== null) {
                     $text = is_bool($item) ? ($item ? 'on' : 'off') : $item;
@@ -116,9 +116,11 @@ final class Sandbox
     private static function withOutputs(Result $result, string $folder, ?int $maxOutput): Result
     {
         $paths = [];
-        foreach ($result->report['outputs'] as $output) {
+        /** @var list<array{name: string, path_base64?: string}> $delivered */
+        $delivered = $result->report['outputs'];
+        foreach ($delivered as $output) {
             $name = isset($output['path_base64'])
-                ? ltrim(substr(base64_decode($output['path_base64']), strlen($folder)), '/')
+                ? ltrim(substr((string) base64_decode($output['path_base64']), strlen($folder)), '/')
                 : $output['name'];
             $paths[$name] = rtrim($folder, '/') . "/$name";
         }

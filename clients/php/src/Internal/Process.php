@@ -39,7 +39,8 @@ final class Process
         if ($cancel && $cancel()) {
             throw new Cancelled('the job was cancelled', 'cancelled');
         }
-        $process = $scratch->user = new self(['--report', $streams[2], ...$arguments], $stdin, ...$streams);
+        $arguments = ['--report', $streams[2], ...$arguments];
+        $process = $scratch->user = new self($arguments, $stdin, $streams[0], $streams[1]);
         while (!$process->hasEnded()) {
             if ($cancel && $cancel()) {
                 $process->stop();
@@ -55,12 +56,12 @@ final class Process
     /** Ends the job, if it still runs, and waits for that. */
     public function stop(): void
     {
-        if ($this->process) {
-            proc_terminate($this->process);
+        if ($process = $this->process) {
+            proc_terminate($process);
             $deadline = hrtime()[0] + self::STOP_SECONDS;
             while (!$this->hasEnded()) {
                 if (hrtime()[0] > $deadline) {
-                    proc_terminate($this->process, self::SIGKILL);
+                    proc_terminate($process, self::SIGKILL);
                 }
             }
             $this->reap();
@@ -79,9 +80,12 @@ final class Process
         $input = $stdin === null ? ['null'] : ['file', $stdin, 'r'];
         // A socket can be read with a timeout, and so needs no select(), which fails above 1,024 descriptors.
         $streams = [$input, ['file', $stdout, 'w'], ['file', $stderr, 'w'], ['socket']];
+        $pipes = [];
         $this->process = System::must('start pdfx-exec', function () use ($arguments, $streams, &$pipes) {
+            // @mago-expect analysis:possibly-invalid-argument (its description lacks `null` and `socket`)
             return proc_open([Sandbox::program(), 'run', '--die-with-parent', ...$arguments], $streams, $pipes);
         });
+        /** @var array{3: resource} $pipes */
         $this->socket = $pipes[3];
         stream_set_timeout($this->socket, 0, self::TICK_MICROSECONDS);
     }
@@ -96,7 +100,7 @@ final class Process
     private function reap(): int
     {
         [$process, $this->process] = [$this->process, null];
-        return proc_close($process);
+        return $process ? proc_close($process) : -1;
     }
 
     /** `proc_close` gives the number of a signal as it gives an exit code. */

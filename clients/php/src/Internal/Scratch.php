@@ -75,10 +75,10 @@ final class Scratch
     public static function sweep(int|false $user): void
     {
         System::quietly(function () use ($user): void {
-            foreach (preg_grep('/^' . self::PREFIX . '/', scandir(sys_get_temp_dir()) ?: []) as $name) {
+            foreach (preg_grep('/^' . self::PREFIX . '/', scandir(sys_get_temp_dir()) ?: []) ?: [] as $name) {
                 $path = sys_get_temp_dir() . "/$name";
                 $isOld = filetype($path) === 'dir' && fileowner($path) === $user
-                    && filemtime($path) < time() - self::SWEEP_SECONDS;
+                    && (filemtime($path) ?: PHP_INT_MAX) < time() - self::SWEEP_SECONDS;
                 if ($isOld && ($lock = fopen($path, 're')) && flock($lock, LOCK_EX | LOCK_NB)) {
                     self::removeFolder($path);
                 }

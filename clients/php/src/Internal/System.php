@@ -45,6 +45,7 @@ final class System
      */
     public static function must(string $action, callable $call): mixed
     {
+        $warning = null;
         $value = self::quietly($call, $warning);
         return $value !== false ? $value : throw new SandboxError("cannot $action: $warning", 'setup');
     }
@@ -64,7 +65,7 @@ final class System
      */
     public static function read(array $paths, string $what, string $hint, int $most = PHP_INT_MAX): array
     {
-        $limit = ini_parse_quantity(ini_get('memory_limit'));
+        $limit = ini_parse_quantity((string) ini_get('memory_limit'));
         if ($limit > 0) {
             $most = min($most, max(1 << 20, $limit - memory_get_usage(true) - self::SPARE_MEMORY));
         }

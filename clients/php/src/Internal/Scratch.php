@@ -78,7 +78,7 @@ final class Scratch
             foreach (preg_grep('/^' . self::PREFIX . '/', scandir(sys_get_temp_dir()) ?: []) ?: [] as $name) {
                 $path = sys_get_temp_dir() . "/$name";
                 $isOld = filetype($path) === 'dir' && fileowner($path) === $user
-                    && (filemtime($path) ?: PHP_INT_MAX) < time() - self::SWEEP_SECONDS;
+                    && (int) filemtime($path) < time() - self::SWEEP_SECONDS;
                 if ($isOld && ($lock = fopen($path, 're')) && flock($lock, LOCK_EX | LOCK_NB)) {
                     self::removeFolder($path);
                 }

@@ -101,7 +101,7 @@ fn application_can_live_in_work_usr_or_the_root() {
             elif [ -d /$name ]; then mkdir $name; mount --rbind /$name $name; fi
         done
         mkdir -p usr/share/app; ln -s work/app data
-        pivot_root . old; export TMPDIR=/tmp
+        PATH=$PATH:/usr/sbin:/sbin pivot_root . old; export TMPDIR=/tmp
         for folder in /work /work/app /usr/src/app /usr/share/app /usr /data /; do
             cd $folder; echo $folder > in.txt; head -c 2M /dev/zero > large
             /pdfx-exec wrap -- cp in.txt out.txt; cat out.txt

@@ -268,9 +268,6 @@ impl Sampler<'_> {
         // Before the job's own counters, which then cover all that these show.
         let host = Host::read(folders.workspace.as_fd())?;
         let mut processes = self.scanner.scan(due)?;
-        if self.job.ids_are_ours {
-            lock(&self.job.exits).follow(&processes);
-        }
         let mut written_since = Some(0);
         if host.disk != last.host.disk {
             let total =
@@ -279,6 +276,10 @@ impl Sampler<'_> {
                 .map(|total| total.saturating_sub(std::mem::replace(&mut self.written, total)));
         }
         let init = processes.drain(..processes.len().min(1)).next().ok_or(Errno::SRCH)?;
+        // Not init, which must live to report the job's usage.
+        if self.job.ids_are_ours {
+            lock(&self.job.exits).follow(&processes);
+        }
         let scratch = tally_scratch(&folders.scratch, u64::MAX)?.as_memory();
         let room = limits.memory.saturating_sub(usage.in_kernel);
         let memory = self.pages.count(

@@ -247,13 +247,6 @@ impl Guardian<'_> {
         let hosts_meminfo = meter::read("meminfo").during(Step::Measure)?;
         let host_at_start =
             Host::with_meminfo(&hosts_meminfo, workspace.as_fd()).during(Step::Measure)?;
-        if let Some(file) = meminfo {
-            rustix::io::write(file, calls::meminfo(&hosts_meminfo, limits.memory).as_bytes())
-                .during(Step::Supervise)?;
-        }
-        let folders = Folders::new(workspace, scratch, stdin).during(Step::Measure)?;
-        let stdin = Vec::from_iter(folders.stdin.iter().map(|(file, _)| file.as_fd()));
-        self.jail.order(&Order::Exec(exec), &stdin)?;
         let is_workspace = |mount: &&Mount| {
             matches!(mount.kind, MountKind::Workspace { .. } | MountKind::Rebind { .. })
         };
@@ -262,7 +255,7 @@ impl Guardian<'_> {
             host_at_start,
             limits,
             provided: Mutex::new(provided),
-            folders,
+            folders: Folders::new(workspace, scratch, stdin).during(Step::Measure)?,
             workspace_paths: Vec::from_iter(
                 self.launch.plan.mounts.iter().filter(is_workspace).map(|mount| mount.path.clone()),
             ),
@@ -273,13 +266,18 @@ impl Guardian<'_> {
             readings: Mutex::new(Readings::new(most_sessions() - 1, limits.disk)),
             exits: Mutex::default(),
         }));
+        if let Some(file) = meminfo {
+            rustix::io::write(file, calls::meminfo(&hosts_meminfo, job).as_bytes())
+                .during(Step::Supervise)?;
+        }
         if let Some(hold) = hold {
             let dispatcher = self.dispatcher.as_mut().ok_or(Errno::BUSY).during(Step::Seccomp)?;
             (dispatcher.trace, dispatcher.holder) =
                 (None, Some(Holder::new(hold, job).during(Step::Measure)?));
         }
         self.next_check = job.began + FIRST_LOOK;
-        Ok(())
+        let stdin = Vec::from_iter(job.folders.stdin.iter().map(|(file, _)| file.as_fd()));
+        self.jail.order(&Order::Exec(exec), &stdin)
     }
 
     /// Starts the watchdog, and does what has no descriptor to wait for.

@@ -203,9 +203,6 @@ impl Workspace {
 
     /// The plain files that are new or changed, without dot files, sorted by name.
     pub fn list_outputs(&self) -> Result<Vec<OutputFile>> {
-        if self.contents.entries == 0 && self.name_in_store().is_some() {
-            return Ok(Vec::new());
-        }
         let plain =
             self.changes(false)?.into_iter().filter(|(_, kind)| *kind == FileType::RegularFile);
         Ok(plain.map(|(file, _)| file).collect())

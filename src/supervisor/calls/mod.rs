@@ -12,13 +12,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 use syscalls::Sysno;
 
 pub use machine::meminfo;
 
 use self::hold::{Holder, Phase};
-use super::meter::{Job, field, read};
+use super::meter::{Job, field, pidfd_of, read};
 use crate::lock;
 use crate::protocol::filter::NATIVE;
 use crate::protocol::{Denied, Filter, Handler, Trace};
@@ -171,19 +171,15 @@ impl<'a> Dispatcher<'a> {
             Some(Handler::Session) => {
                 let mut readings = lock(&job.readings);
                 let (granted, most) = readings.sessions;
-                match granted < most {
-                    true => readings.sessions.0 += 1,
-                    false => readings.sessions_when_short = granted,
+                if granted < most {
+                    readings.sessions.0 += 1;
+                    return Reply::Continue;
                 }
-                match () {
-                    () if granted < most => Reply::Continue,
-                    () if readings.sessions_scanned != Some(granted)
-                        && self.held.len() < MAX_HELD =>
-                    {
-                        Reply::Later
-                    }
-                    () => Reply::Deny(libc::EPERM, Denied::Rationed(number)),
+                readings.sessions_when_short = granted;
+                if readings.sessions_scanned != Some(granted) && self.held.len() < MAX_HELD {
+                    return Reply::Later;
                 }
+                Reply::Deny(libc::EPERM, Denied::Rationed(number))
             }
             Some(Handler::Allocate) => {
                 let (granted, most) = &mut lock(&job.readings).allocated;
@@ -245,10 +241,9 @@ fn reopen_own(call: &Notification, job: &Job) -> Option<Reply> {
         }
     };
     let process = match job.ids_are_ours {
-        true => field(&read(format!("{}/status", call.thread)).ok()?, "Tgid:") as i32,
-        false => call.thread as i32,
+        true => field(&read(format!("{}/status", call.thread)).ok()?, "Tgid:") as u32,
+        false => call.thread,
     };
-    let process = pidfd_open(Pid::from_raw(process)?, PidfdFlags::empty()).ok()?;
-    let file = pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()?;
+    let file = pidfd_getfd(pidfd_of(process)?, number, PidfdGetfdFlags::empty()).ok()?;
     Some(Reply::File(file, call.arguments[index + 1] as u32 & libc::O_CLOEXEC as u32))
 }

@@ -29,7 +29,6 @@ const CROWD_STACKS: u64 = MIB;
 
 pub struct Brake {
     link: Channel,
-    is_on: Mutex<bool>,
     /// Whether the job may have gone over since the scanner last asked.
     alarm: AtomicBool,
     last: Mutex<LastScan>,
@@ -38,6 +37,7 @@ pub struct Brake {
 #[derive(Clone, Copy)]
 pub struct LastScan {
     number: u64,
+    is_paused: bool,
     pub host: Host,
     pub usage: Usage,
 }
@@ -52,8 +52,9 @@ impl Brake {
     pub fn new(job: &Job, link: Channel) -> Self {
         let disk_room = Tally { bytes: job.limits.disk, entries: job.limits.files, ..Tally::NONE };
         let usage = Usage { memory_room: job.limits.memory, disk_room, ..Usage::default() };
-        let last = Mutex::new(LastScan { number: 0, host: job.host_at_start, usage });
-        Self { link, is_on: Mutex::default(), alarm: AtomicBool::new(false), last }
+        let last =
+            Mutex::new(LastScan { number: 0, is_paused: false, host: job.host_at_start, usage });
+        Self { link, alarm: AtomicBool::new(false), last }
     }
 
     pub fn take_alarm(&self) -> bool {
@@ -66,12 +67,12 @@ impl Brake {
 
     pub fn after_scan(&self, host: Host, usage: Usage, is_on: bool) {
         let mut last = lock(&self.last);
-        *last = LastScan { number: last.number + 1, host, usage };
-        self.set(is_on);
+        *last = LastScan { number: last.number + 1, host, usage, ..*last };
+        self.set(&mut last, is_on);
     }
 
-    fn set(&self, is_on: bool) {
-        if std::mem::replace(&mut *lock(&self.is_on), is_on) || is_on {
+    fn set(&self, last: &mut LastScan, is_on: bool) {
+        if std::mem::replace(&mut last.is_paused, is_on) || is_on {
             let signal = if is_on { libc::SIGSTOP } else { libc::SIGCONT };
             // If init is gone, so is the job.
             let _ = self.link.send(&Order::Signal(signal), &[]);
@@ -92,7 +93,7 @@ impl Brake {
             let asked_before =
                 std::mem::replace(&mut asked_after, room.is_none().then_some(last.number));
             if room.is_none() && (asked_before == asked_after || Instant::now() > late_at) {
-                self.set(true);
+                self.set(&mut last, true);
             }
             if room.is_none()
                 || host.is_some_and(|host| host.stacks > last.host.stacks + CROWD_STACKS)

@@ -8,11 +8,11 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, StatxFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use super::processes::Process;
 use super::watchdog::Job;
-use super::{KIB, field, read, unless_gone};
+use super::{KIB, field, pidfd_of, read, unless_gone};
 use crate::lock;
 use crate::protocol::Tally;
 use crate::sys;
@@ -224,7 +224,7 @@ fn each_line(path: &Path, mut inspect: impl FnMut(&[u8])) -> u64 {
 }
 
 fn queued_bytes(process: u32, number: i32) -> Option<u64> {
-    let process = pidfd_open(Pid::from_raw(process.cast_signed())?, PidfdFlags::empty()).ok()?;
+    let process = pidfd_of(process)?;
     sys::net::queued_bytes(pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()?.as_fd())
         .ok()
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Signal, pidfd_send_signal};
 
+use super::pidfd_of;
 use super::processes::Process;
 use crate::sys;
 
@@ -21,9 +22,8 @@ impl Exits {
     /// Takes note of how those ended that are no longer among `processes`.
     pub fn follow(&mut self, processes: &[Process]) {
         let mut gone = std::mem::take(&mut self.followed);
-        let open = |id: u32| pidfd_open(Pid::from_raw(id.cast_signed())?, PidfdFlags::empty()).ok();
         for &Process { identity, .. } in processes.iter().take(MAX_FOLLOWED) {
-            let pidfd = gone.remove(&identity).or_else(|| open(identity.0));
+            let pidfd = gone.remove(&identity).or_else(|| pidfd_of(identity.0));
             self.followed.extend(pidfd.map(|pidfd| (identity, pidfd)));
         }
         let signal = |pidfd: &OwnedFd| sys::process::ending_signal(pidfd.as_fd());

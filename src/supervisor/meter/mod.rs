@@ -17,11 +17,12 @@ mod watchdog;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use census::{Folders, tally_scratch};
@@ -39,6 +40,11 @@ pub fn most_sessions() -> u64 {
 
 fn cores() -> u32 {
     rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count())
+}
+
+/// `None` means that the process has gone.
+pub fn pidfd_of(process: u32) -> Option<OwnedFd> {
+    pidfd_open(Pid::from_raw(process.cast_signed())?, PidfdFlags::empty()).ok()
 }
 
 /// Reads a file of `/proc` or of a cgroup. `None` means that its process has gone.

@@ -62,8 +62,8 @@ pub fn main(
     let ending = wait_for(tool.pid, &children, link).during(Step::Init)?;
     let finish = finish(ending, tool.cpu_before_exec).during(Step::Measure)?;
     link.send(&Notice::Ended(Ok(finish)), &[]).during(Step::Init)?;
-    // The supervisor is often woken on this core, where it would wait for the whole teardown.
-    rustix::thread::sched_yield();
+    // Taking the namespaces apart now would keep the report from its core.
+    protocol::wait_for(link, PollFlags::empty(), Duration::MAX);
     Ok(())
 }
 

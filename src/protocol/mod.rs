@@ -18,7 +18,8 @@ pub use limits::*;
 pub use messages::*;
 pub use plan::*;
 pub use wait::{
-    NEVER, is_ready, now, readable, retry_under_load, timespec, unless_hung_up, wait_for,
+    AFTER_RESULT, NEVER, is_ready, now, readable, retry_under_load, timespec, unless_hung_up,
+    wait_for,
 };
 
 const DIGEST: u32 = digest(concat!(

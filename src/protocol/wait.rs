@@ -10,6 +10,9 @@ use rustix::time::{ClockId, clock_gettime};
 /// A deadline that does not come.
 pub const NEVER: Duration = Duration::MAX;
 
+/// How long clean-up waits after a result has been sent. Its reader is often woken on the same core.
+pub const AFTER_RESULT: Duration = Duration::from_millis(1);
+
 /// The monotonic clock. Unlike an `Instant`, it can be sent to another process.
 pub fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()

@@ -33,10 +33,7 @@ fn serve(request: Request, fds: Vec<OwnedFd>, launcher: Result<Pid, Failure>) ->
     let answered = match request {
         Request::Launch(launch) => {
             let report = guardian::run(&launch, &caller, fds, launcher);
-            let sent = caller.send(&Event::Ended(Box::new(report)), &[]);
-            // The caller is often woken on this core, where it would wait for this process to exit.
-            rustix::thread::sched_yield();
-            return sent.is_err().into();
+            return caller.send(&Event::Ended(Box::new(report)), &[]).is_err().into();
         }
         Request::Prebuild(ids, root) => launcher.and_then(|_| {
             fds.next().ok_or(Errno::BADMSG).and_then(process::fchdir).during(Step::Supervise)?;

@@ -106,7 +106,9 @@ impl Launcher {
             let Ok(Some((request, fds))) = self.next_request() else { return 0 };
             // This closes `while_idle` too.
             let closed = process.close_all_except(&Vec::from_iter(fds.iter().map(AsFd::as_fd)));
-            supervisor::serve(request, fds, closed.during(Step::Supervise).and(ready))
+            let status = supervisor::serve(request, fds, closed.during(Step::Supervise).and(ready));
+            std::thread::sleep(protocol::AFTER_RESULT);
+            status
         };
         if let Err(errno) = retry_under_load(|| sys::process::fork(spare))
             && protocol::is_ready(&self.requests, PollFlags::IN)

@@ -135,6 +135,7 @@ impl Session<'_> {
         let line = LogLine::new(self.visit.guest.uid, program, &done);
         line.add_to(&mut lock(&self.server.totals));
         self.answer(done.clone(), job.as_ref(), &outputs, rest);
+        thread::sleep(protocol::AFTER_RESULT);
         drop(job);
         (self.server.log)(&line);
         // Until the client has closed, the outputs that it was sent count against it.

@@ -89,7 +89,7 @@ pub fn overshoot(bench: &Bench) {
     let hosts_growth = std::cell::Cell::new(0.0);
     let memory = |_: &serde_json::Value| hosts_growth.get() / MIB;
     type Reached<'a> = &'a dyn Fn(&serde_json::Value) -> f64;
-    let cases: [(&str, &str, &str, Reached<'_>); 12] = [
+    let cases: [(&str, &str, &str, Reached<'_>); 15] = [
         ("--timeout 200ms", "burn 2 5000", "ms", &usage("wall_ms", 1.0)),
         ("--timeout 1s", "burn 1000 200", "ms", &usage("wall_ms", 1.0)),
         ("--cpu-time 500ms", "burn 6 2000", "ms", &usage("cpu_ms", 1.0)),
@@ -98,16 +98,19 @@ pub fn overshoot(bench: &Bench) {
         ("--memory 256M", "hog 8 512 1000", "MiB", &memory),
         ("--memory 256M", "hog 500 8 1000", "MiB", &memory),
         ("--memory 256M", "crowd 400 8 1000", "MiB", &memory),
+        ("--memory 256M", "crowd 38 100 1000", "MiB", &memory),
+        ("--memory 256M", "swarm 500 8 1000", "MiB", &memory),
+        ("--disk 64M", "writers 100 40", "MiB", &kept("du -sm job | cut -f1")),
         ("--memory 2G", "hog 0 4096 1000", "MiB", &memory),
         ("--disk 2G", "files 400 10 1000", "MiB", &kept("du -sm job | cut -f1")),
         ("--disk 64M", "files 200 10 1000", "MiB", &kept("du -sm job | cut -f1")),
         ("--files 1000", "files 100000 0 1000", "entries", &kept("ls job | wc -l")),
     ];
-    println!("\n| Budget | Probe | Worst of {RUNS} |\n|---|---|---|");
+    println!("\n| Budget | Probe | Worst of {RUNS} | Ungrouped |\n|---|---|---|---|");
     for (budget, probe, unit, reached) in cases {
-        let once = |_| {
+        let once = |start: &str| {
             succeed(&mut bench.sh("rm -rf job; mkdir job"));
-            let line = format!("pdfx-exec run -w job --report report {budget} -- ./probe {probe}");
+            let line = format!("{start} run -w job --report report {budget} -- ./probe {probe}");
             let (before, mut most) = (hosts_memory(), 0.0);
             let mut run = bench.command(&line).stderr(Stdio::null()).spawn().unwrap();
             while run.try_wait().unwrap().is_none() {
@@ -118,7 +121,9 @@ pub fn overshoot(bench: &Bench) {
             hosts_growth.set(most - before);
             reached(&serde_json::from_slice(&std::fs::read("report").unwrap()).unwrap())
         };
-        println!("| {budget} | {probe} | {:.0} {unit} |", (0..RUNS).map(once).fold(0.0, f64::max));
+        let [grouped, ungrouped] = ["pdfx-exec", "./probe ungrouped ./pdfx-exec"]
+            .map(|start| (0..RUNS).map(|_| once(start)).fold(0.0, f64::max));
+        println!("| {budget} | {probe} | {grouped:.0} {unit} | {ungrouped:.0} {unit} |");
     }
 }
 

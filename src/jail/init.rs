@@ -58,7 +58,6 @@ pub fn main(
     let tool = tool::spawn(plan, ports.stdio, built, link)?;
     // A pipe that the tool closes must not stay open here.
     process.close_all_except(&[link.as_fd(), children.as_fd()]).during(Step::Init)?;
-    sys::process::ask_for_short_turns();
     let ending = wait_for(tool.pid, &children, link).during(Step::Init)?;
     let finish = finish(ending, tool.cpu_before_exec).during(Step::Measure)?;
     link.send(&Notice::Ended(Ok(finish)), &[]).during(Step::Init)?;

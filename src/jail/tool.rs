@@ -81,6 +81,7 @@ fn confine(plan: &Plan, has_proc: bool) -> Result<Option<OwnedFd>, Failure> {
     if plan.session == Session::Own {
         process::setsid().during(Step::Spawn)?;
     }
+    plan.turn.inspect(|length| sys::process::ask_for_turns(None, *length));
     process::umask(Mode::from_raw_mode(plan.umask));
     privileges::drop_all()?;
     plan.landlock.iter().try_for_each(landlock::restrict)?;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use syscalls::Sysno;
 
@@ -19,6 +20,9 @@ use crate::protocol::{
 const MOST_TIMERS_AND_SIGNALS: u64 = 512;
 /// For a process. Locked pages of a file count as no job's memory.
 const MOST_LOCKED_BYTES: u64 = 64 * 1024;
+/// Longer than a tick of the scheduler. Threads with shorter turns overrun them, and those that are
+/// then owed time all go before the watchdog.
+const LONG_TURN: Duration = Duration::from_millis(12);
 
 #[derive(Debug)]
 pub struct Blueprint {
@@ -63,6 +67,7 @@ impl Blueprint {
             mounts: own_mounts,
             scratch: SCRATCH.map(Into::into).into(),
             session: Session::Own,
+            turn: Some(LONG_TURN),
             umask: 0o022,
             // A core limit of 0 is ignored when `core_pattern` is a pipe. Exactly 1 is not.
             rlimits: vec![

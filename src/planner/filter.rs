@@ -148,6 +148,10 @@ pub fn compile_watching(mut table: Vec<Rule>, watched: Watched) -> Filter {
         |table: &'static paths::Table| table.iter().copied().flatten().map(|row| (row.0, None));
     let mut calls = Vec::from_iter(names(paths::LOOKS_UP));
     if let Watched::Inputs { stdin_is_file } = watched {
+        // `SIGCHLD` often interrupts a wait, and a hold cannot tell which call a signal has hit.
+        for call in [Sysno::wait4, Sysno::waitid] {
+            table[call.id() as usize].cases.clear();
+        }
         let rows = |table: &'static [&[(Sysno, u8)]]| table.iter().copied().flatten();
         calls.extend(names(paths::CHANGES));
         calls.extend(hold::LISTS.iter().map(|call| (*call, None)));

@@ -66,6 +66,8 @@ pub enum Handler {
     MakeExecutable,
     /// Notes that a `SIGXFSZ` may be the tool's own, and not the kernel's.
     FileSizeSignal,
+    /// Takes hold of the children that the caller may reap, to learn how they end.
+    Reap,
     /// Opens `/dev/stdout` and its kind. A job with a `/proc` needs no help with that.
     Open,
     /// Allows it. Only `explain` and a hold ask to see such calls.
@@ -73,7 +75,7 @@ pub enum Handler {
 }
 
 impl Handler {
-    const OTHERS: [Self; 8] = [
+    const OTHERS: [Self; 9] = [
         Self::Allow,
         Self::Ration,
         Self::Session,
@@ -81,6 +83,7 @@ impl Handler {
         Self::Sysinfo,
         Self::MakeExecutable,
         Self::FileSizeSignal,
+        Self::Reap,
         Self::Open,
     ];
     const FIRST_OTHER: u32 = 0x1000;
@@ -114,6 +117,7 @@ impl Handler {
             Self::Allocate => Self::Deny(libc::EOPNOTSUPP).without_supervisor(),
             Self::Sysinfo
             | Self::FileSizeSignal
+            | Self::Reap
             | Self::MakeExecutable
             | Self::Open
             | Self::Allow => SECCOMP_RET_ALLOW,

@@ -30,6 +30,8 @@ pub struct Plan {
     /// Mounts that the supervisor is given, to count what they hold.
     pub scratch: Vec<OsString>,
     pub session: Session,
+    /// The length of the tool's turns on a core, if not the caller's.
+    pub turn: Option<std::time::Duration>,
     pub umask: u32,
     /// Those that are the same for every command.
     pub rlimits: Vec<Rlimit>,

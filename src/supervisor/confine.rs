@@ -39,7 +39,7 @@ pub fn enter_user_namespace(jail: &Jail) -> io::Result<()> {
     Ok(move_into_thread_name_spaces(jail.pidfd.as_fd(), ThreadNameSpaceType::USER)?)
 }
 
-/// Applies to the threads that start afterwards too. A second call does nothing.
+/// Applies to every thread. A second call does nothing.
 pub fn restrict_calls() -> io::Result<()> {
     static IS_RESTRICTED: AtomicBool = AtomicBool::new(false);
     if IS_RESTRICTED.load(Ordering::Relaxed) {

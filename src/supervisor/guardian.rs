@@ -32,6 +32,9 @@ const OWN_GRACE: Duration = Duration::from_millis(750);
 const CGROUP_CHECK: Duration = Duration::from_millis(50);
 const HELD_CHECK: Duration = Duration::from_millis(2);
 
+/// With turns this short, the supervisor and init need not queue behind hundreds of a job's threads.
+const SHORT_TURN: Duration = Duration::from_micros(100);
+
 /// Returns when every process of the job is dead.
 pub fn run(
     launch: &Launch,
@@ -219,6 +222,9 @@ impl Guardian<'_> {
                 if !start::makes_network(self.launch) {
                     confine::enter_user_namespace(&self.jail).during(Step::Supervise)?;
                 }
+                for process in [None, Some(self.jail.pid)] {
+                    sys::process::ask_for_turns(process, SHORT_TURN);
+                }
                 self.caller
                     .send(&Event::Ready, &[self.jail.pidfd.as_fd()])
                     .during(Step::Supervise)?;
@@ -287,12 +293,8 @@ impl Guardian<'_> {
         let watchdog = match &mut self.watchdog {
             Some(watchdog) => watchdog,
             none => {
-                sys::process::ask_for_short_turns();
-                confine::restrict_calls()?;
-                none.insert(Watchdog::start(
-                    job.clone(),
-                    self.jail.link.as_fd().try_clone_to_owned()?.into(),
-                )?)
+                let link = self.jail.link.as_fd().try_clone_to_owned()?.into();
+                none.insert(Watchdog::start(job.clone(), link)?)
             }
         };
         if let Some(dispatcher) = self.dispatcher.as_mut() {

@@ -45,8 +45,9 @@ pub fn complete(
         programs = dispatcher.made_executables;
         // The file may be gone by now.
         let ending = report.finish.map(|finish| finish.ending);
-        let was_hit =
-            ending == Some(Ending::Signaled(libc::SIGXFSZ)) || lock(&job.exits).hit_file_size();
+        let was_hit = ending == Some(Ending::Signaled(libc::SIGXFSZ))
+            || lock(&job.exits).hit_file_size()
+            || dispatcher.awaited.hit_file_size();
         if was_hit && !dispatcher.sent_file_size_signal {
             report.intervention.get_or_insert(Intervention::Limit(Limit::FileSize));
         }

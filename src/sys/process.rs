@@ -133,29 +133,36 @@ pub fn rlimit(resource: u32, value: Option<u64>) -> Result<u64, Errno> {
     Ok(old[1])
 }
 
-/// The signal that ended a process which has been reaped. Linux tells from 6.15 on.
-pub fn ending_signal(pidfd: BorrowedFd<'_>) -> Option<i32> {
+/// How a process ended, once it has been reaped. Linux tells from 6.15 on.
+pub fn wait_status(pidfd: BorrowedFd<'_>) -> Result<Option<i32>, Errno> {
+    let wanted = u64::from(libc::PIDFD_INFO_EXIT);
     // SAFETY: `pidfd_info` is plain data, and the request's number holds its size.
     let info = unsafe {
         let mut info: libc::pidfd_info = std::mem::zeroed();
-        info.mask = libc::PIDFD_INFO_EXIT.into();
-        check(libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info)).ok()?;
+        info.mask = wanted;
+        check(libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info))?;
         info
     };
-    libc::WIFSIGNALED(info.exit_code).then(|| libc::WTERMSIG(info.exit_code))
+    Ok((info.mask & wanted != 0).then_some(info.exit_code))
+}
+
+/// The id that one of our threads or processes has in a PID namespace. Linux tells from 6.11 on.
+pub fn id_in_namespace(namespace: BorrowedFd<'_>, id: u32) -> Result<i64, Errno> {
+    // SAFETY: the argument is a number.
+    check(unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_PID_IN_PIDNS, u64::from(id)) })
 }
 
 /// From Linux 6.12 on, a thread with shorter turns on a core gets its next one sooner, though no
-/// more time in all. So it need not queue behind hundreds of a job's. New threads inherit this.
-pub fn ask_for_short_turns() {
-    const TURN_NANOSECONDS: u64 = 100_000;
+/// more time in all. New threads and processes inherit the length.
+pub fn ask_for_turns(thread: Option<Pid>, length: std::time::Duration) {
+    let thread = Pid::as_raw(thread);
     // SAFETY: `sched_attr` is plain data, of which the kernel writes and reads at most its size.
     unsafe {
         let mut settings: libc::sched_attr = std::mem::zeroed();
         let size = size_of_val(&settings);
-        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, size, 0) == 0 {
-            settings.sched_runtime = TURN_NANOSECONDS;
-            libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0);
+        if libc::syscall(libc::SYS_sched_getattr, thread, &raw mut settings, size, 0) == 0 {
+            settings.sched_runtime = length.as_nanos() as u64;
+            libc::syscall(libc::SYS_sched_setattr, thread, &raw const settings, 0);
         }
     }
 }

@@ -7,8 +7,10 @@ use seccompiler::sock_filter;
 
 use super::check;
 
+/// Applies to every thread of the process.
 pub fn install(program: &[sock_filter]) -> Result<(), Errno> {
-    load(program, 0).map(drop)
+    // Any other result is the id of a thread that could not be given the filter.
+    if load(program, libc::SECCOMP_FILTER_FLAG_TSYNC)? == 0 { Ok(()) } else { Err(Errno::SRCH) }
 }
 
 /// Installs `program`, and returns the descriptor on which its notifications arrive.

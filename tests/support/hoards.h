@@ -126,11 +126,15 @@ static int sessions(void) {
     return 0;
 }
 
+static int undo_pauses(long nanoseconds) {
+    timer_t timer;
+    if (timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT}, &timer)) return -1;
+    return timer_settime(timer, 0, &(struct itimerspec){{0, nanoseconds}, {0, nanoseconds}}, NULL);
+}
+
 /* waking COUNT MIB: as `shared`, with a timer that undoes every pause. */
 static int waking(void) {
-    timer_t timer;
-    must(timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT}, &timer));
-    must(timer_settime(timer, 0, &(struct itimerspec){{0, 200000}, {0, 200000}}, NULL));
+    must(undo_pauses(200000));
     return shared();
 }
 
@@ -185,6 +189,29 @@ static int crowd(void) {
             touch(number(1), MAP_PRIVATE | MAP_POPULATE), rest(number(2)), _exit(0);
         }
     rest(300), close(gate[1]);
+    while (wait(NULL) > 0) {}
+    return 0;
+}
+
+/* swarm PROCESSES MIB MILLISECONDS: they fork in a tree, keep the cores busy for a moment, and then fill
+ * memory as `crowd` does. Timers undo every pause. */
+static int swarm(void) {
+    struct timespec start, now;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    for (long left = number(0), half; (half = left / 2) > 0;) left = must(spawn()) == 0 ? half : left - half;
+    setsid(), undo_pauses(5000000);
+    do clock_gettime(CLOCK_MONOTONIC, &now);
+    while ((now.tv_sec - start.tv_sec) * 1000 + (now.tv_nsec - start.tv_nsec) / 1000000 < 300);
+    touch(number(1), MAP_PRIVATE | MAP_POPULATE), rest(number(2));
+    while (wait(NULL) > 0) {}
+    return 0;
+}
+
+/* writers CHILDREN MIB: each writes a file with one call, which SIGSTOP does not interrupt. */
+static int writers(void) {
+    char *zeros = (char *)must((long)mmap(NULL, number(1) * MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    for (int i = 0; i < number(0); i++)
+        if (must(spawn()) == 0) sprintf(block, "%d", i), must(write(must(creat(block, 0600)), zeros, number(1) * MIB)), _exit(0);
     while (wait(NULL) > 0) {}
     return 0;
 }

@@ -290,18 +290,30 @@ static int deep(void) {
     return 0;
 }
 
-/* stall NUMBER PROGRAM [ARG]...: in PROGRAM, that syscall waits for an answer that never comes. */
-static int stall(void) {
+/* Returns the listener of a filter that takes this action for one syscall. */
+static int filter_one(long call, unsigned action) {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number(0), 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, action),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog program = {sizeof code / sizeof *code, code};
     must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    must(dup(must(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program))));
+    return must(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program));
+}
+
+/* stall NUMBER PROGRAM [ARG]...: in PROGRAM, that syscall waits for an answer that never comes. */
+static int stall(void) {
+    must(dup(filter_one(number(0), SECCOMP_RET_USER_NOTIF)));
     return must(execv(args[1], args + 1));
+}
+
+/* ungrouped PROGRAM [ARG]...: PROGRAM and all that it starts share one session, and so one group of the
+ * scheduler, as in a container. */
+static int ungrouped(void) {
+    must(setsid()), filter_one(SYS_setsid, SECCOMP_RET_ERRNO);
+    return must(execv(args[0], args));
 }
 
 #include "hoards.h"
@@ -317,7 +329,8 @@ int main(int count, char **words) {
         {"orphans", orphans}, {"transit", transit}, {"timers", timers}, {"sessions", sessions}, {"waking", waking},
         {"freed", freed}, {"untouched", untouched}, {"idle-sockets", idle_sockets}, {"interrupted", interrupted},
         {"oversized", oversized}, {"widen", widen}, {"memory", machine_memory}, {"watch", watch}, {"allocate", allocate},
-        {"crowd", crowd}, {"oversized-child", oversized_child},
+        {"crowd", crowd}, {"swarm", swarm}, {"writers", writers}, {"ungrouped", ungrouped},
+        {"oversized-child", oversized_child},
     };
     alarm(LIFE_SECONDS);
     args = words + 2;

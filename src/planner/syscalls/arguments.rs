@@ -42,6 +42,11 @@ fn open_rule(flags: u8) -> Rule {
     rule
 }
 
+/// Only a wait that blocks is shown to the supervisor, as only that is expected to fail with `EINTR`.
+fn wait_rule(options: u8) -> Rule {
+    rule([(vec![without(options, libc::WNOHANG)], Notify(Handler::Reap))], Allow)
+}
+
 /// Refuses a call whose first argument names init, the only other process in sight.
 fn not_on_init(otherwise: Action) -> Rule {
     rule([(vec![Is(0, 1)], Errno(EPERM))], otherwise)
@@ -248,6 +253,8 @@ pub fn conditional(sockets: Sockets, is_pinned: bool) -> Vec<(Sysno, Rule)> {
         // A tool that ignored this signal could go over the file size limit unnoticed.
         (rt_sigaction, rule([(vec![Is(0, libc::SIGXFSZ as u32), NotNull(1)], IGNORE)], Allow)),
         (kill, rule(each(1, &[libc::SIGXFSZ], Notify(Handler::FileSizeSignal)), Allow)),
+        (wait4, wait_rule(2)),
+        (waitid, wait_rule(3)),
         (prlimit64, rule([(vec![Is(0, 1)], Errno(EPERM)), keeps_core_limit(1)], Allow)),
         (setrlimit, rule([keeps_core_limit(0)], Allow)),
         (

@@ -18,7 +18,7 @@ use syscalls::Sysno;
 pub use machine::meminfo;
 
 use self::hold::{Holder, Phase};
-use super::meter::{Job, field, pidfd_of, read};
+use super::meter::{Exits, Job, children, field, pidfd_of, read};
 use crate::lock;
 use crate::protocol::filter::NATIVE;
 use crate::protocol::{Denied, Filter, Handler, Trace};
@@ -43,6 +43,7 @@ pub struct Dispatcher<'a> {
     pub denied: BTreeMap<Denied, u64>,
     pub made_executables: u64,
     pub sent_file_size_signal: bool,
+    pub awaited: Exits,
     pub trace: Option<Trace>,
     /// For a tool that was started ahead.
     pub holder: Option<Holder>,
@@ -81,6 +82,7 @@ impl<'a> Dispatcher<'a> {
             denied,
             made_executables: 0,
             sent_file_size_signal: false,
+            awaited: Exits::default(),
             trace,
             holder: None,
         }
@@ -209,10 +211,14 @@ impl<'a> Dispatcher<'a> {
                 self.sent_file_size_signal = true;
                 Reply::Continue
             }
+            Some(Handler::Reap) if job.ids_are_ours => {
+                self.awaited.follow(children(call.thread, call.thread).unwrap_or_default());
+                Reply::Continue
+            }
             Some(Handler::Open) if !self.has_proc => {
                 reopen_own(call, job).unwrap_or(Reply::Continue)
             }
-            Some(Handler::Open | Handler::Allow) => Reply::Continue,
+            Some(Handler::Open | Handler::Reap | Handler::Allow) => Reply::Continue,
         }
     }
 }

@@ -1,19 +1,22 @@
 //! Watches the host's counters between scans and during them, and pauses a job that could outrun one.
+//! It ends a job that goes on filling the host in spite of the pause.
 //!
 //! A scan can wait for a lock that the tool holds, so this has a thread that reads nothing of the job's.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::AsFd;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::host::Host;
+use super::roll::Roll;
 use super::verdict::{BUFFERS_PER_OBJECT, Usage};
 use super::watchdog::Job;
 use super::{MIB, cores};
 use crate::lock;
-use crate::protocol::{Channel, Order, Tally};
+use crate::protocol::{Channel, Failure, Limit, Order, Tally};
 
 /// The host's counters are read before the job can have got this far past a budget...
 pub const OVERSHOOT: u64 = 64 * MIB;
@@ -24,14 +27,28 @@ pub const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 /// What one core can fill in a millisecond, with huge pages.
 const FAULTED_PER_MS: u64 = 8 * MIB;
-/// The stacks of about 64 new threads. A scan puts a crowd behind the watchdog, before it gets busy.
-const CROWD_STACKS: u64 = MIB;
+/// The stacks of about 32 new threads. A crowd is put behind the watchdog before it gets busy.
+const CROWD_STACKS: u64 = MIB / 2;
+
+/// A paused job that uses this much time on each core has defeated the pause.
+const DEFIANCE: Duration = Duration::from_millis(4);
 
 pub struct Brake {
+    job: Arc<Job>,
+    /// These lead to init, and to the supervisor's main thread.
     link: Channel,
-    /// Whether the job may have gone over since the scanner last asked.
-    alarm: AtomicBool,
+    reporter: Channel,
+    pub scanner: OnceLock<Thread>,
     last: Mutex<LastScan>,
+    roll: Mutex<Roll>,
+}
+
+/// What has been done about growth that may have put the job over, while no scan has ended.
+enum Alarm {
+    Off,
+    ScanAsked,
+    /// With each process's CPU time at that moment.
+    Paused(BTreeMap<u32, Duration>),
 }
 
 #[derive(Clone, Copy)]
@@ -48,73 +65,129 @@ pub fn time_to_take(bytes: u64) -> Duration {
 }
 
 impl Brake {
-    /// `link` leads to init.
-    pub fn new(job: &Job, link: Channel) -> Self {
+    pub fn new(job: Arc<Job>, link: Channel, reporter: Channel) -> io::Result<Self> {
         let disk_room = Tally { bytes: job.limits.disk, entries: job.limits.files, ..Tally::NONE };
-        let usage = Usage { memory_room: job.limits.memory, disk_room, ..Usage::default() };
+        let memory_room = if job.in_cgroup { u64::MAX } else { job.limits.memory };
+        let usage = Usage { memory_room, disk_room, ..Usage::default() };
         let last =
             Mutex::new(LastScan { number: 0, is_paused: false, host: job.host_at_start, usage });
-        Self { link, alarm: AtomicBool::new(false), last }
+        let roll = Mutex::new(Roll::new(job.init)?);
+        Ok(Self { job, link, reporter, scanner: OnceLock::new(), last, roll })
     }
 
-    pub fn take_alarm(&self) -> bool {
-        self.alarm.swap(false, Ordering::Relaxed)
+    pub fn found(&self, processes: Arc<[u32]>, newest_id: u32) {
+        lock(&self.roll).update(processes, newest_id);
+    }
+
+    fn roll(&self) -> Roll {
+        lock(&self.roll).clone()
+    }
+
+    /// Kills the job only once the verdict is there to explain it.
+    pub fn stop(&self, verdict: Result<Limit, Failure>) {
+        if self.reporter.send(&verdict, &[]).is_ok() && verdict.is_ok() {
+            self.signal(libc::SIGKILL);
+            self.roll().kill();
+        }
     }
 
     pub fn last_scan(&self) -> LastScan {
         *lock(&self.last)
     }
 
-    pub fn after_scan(&self, host: Host, usage: Usage, is_on: bool) {
-        let mut last = lock(&self.last);
-        *last = LastScan { number: last.number + 1, host, usage, ..*last };
-        self.set(&mut last, is_on);
+    pub fn after_scan(&self, host: Host, usage: Usage, is_paused: bool) {
+        let scan = LastScan { number: self.last_scan().number + 1, is_paused, host, usage };
+        if std::mem::replace(&mut *lock(&self.last), scan).is_paused || is_paused {
+            self.signal(if is_paused { libc::SIGSTOP } else { libc::SIGCONT });
+        }
     }
 
-    fn set(&self, last: &mut LastScan, is_on: bool) {
-        if std::mem::replace(&mut last.is_paused, is_on) || is_on {
-            let signal = if is_on { libc::SIGSTOP } else { libc::SIGCONT };
-            // If init is gone, so is the job.
-            let _ = self.link.send(&Order::Signal(signal), &[]);
+    /// Until the next scan ends.
+    fn pause(&self) {
+        lock(&self.last).is_paused = true;
+        self.signal(libc::SIGSTOP);
+        // A scan that ended just now may have sent its signal first.
+        if !self.last_scan().is_paused {
+            self.signal(libc::SIGCONT);
         }
+    }
+
+    /// Never under a lock: init often takes the core, and the sender can then wait long for it.
+    fn signal(&self, signal: i32) {
+        // If init is gone, so is the job.
+        let _ = self.link.send(&Order::Signal(signal), &[]);
     }
 
     /// When the job may be over, asks for a scan. If that takes long, or if the job's threads delay
     /// even this one, pauses the job until the scan is done.
-    pub fn watch(&self, job: &Job, scanner: &Thread) {
-        let (mut late_at, mut asked_after) = (Instant::now() + SHORTEST_WAIT, None);
-        let mut private = job.host_at_start.private;
+    pub fn watch(&self) {
+        let (mut due, mut alarm, mut scans) = (Instant::now(), Alarm::Off, 0);
+        let (mut before, mut stacks) = (self.job.host_at_start, self.job.host_at_start.stacks);
         loop {
             // A scan meets an error too, and reports it.
-            let host = Host::read(job.folders.workspace.as_fd()).ok();
-            let mut last = lock(&self.last);
-            let room = host.and_then(|host| last.room(&host));
-            self.alarm.store(room.is_none(), Ordering::Relaxed);
-            let asked_before =
-                std::mem::replace(&mut asked_after, room.is_none().then_some(last.number));
-            if room.is_none() && (asked_before == asked_after || Instant::now() > late_at) {
-                self.set(&mut last, true);
+            let host = Host::read(self.job.folders.workspace.as_fd()).unwrap_or(before);
+            let is_late = due.elapsed() > SHORTEST_WAIT;
+            let has_more_threads = host.stacks > stacks + CROWD_STACKS;
+            stacks = if has_more_threads { host.stacks } else { stacks.min(host.stacks) };
+            if has_more_threads && self.roll().has_new_crowd() {
+                // First, as that clears the cores with one syscall.
+                self.pause();
+                self.roll().demote();
             }
-            if room.is_none()
-                || host.is_some_and(|host| host.stacks > last.host.stacks + CROWD_STACKS)
-            {
-                scanner.unpark();
+
+            let filled = host.private.saturating_sub(before.private)
+                + host.disk.bytes.saturating_sub(before.disk.bytes);
+            let room = lock(&self.last).room(&host);
+            let scan = self.last_scan();
+            let is_running_out = room.is_none_or(|room| room < 2 * filled);
+            if std::mem::replace(&mut scans, scan.number) != scan.number {
+                alarm = Alarm::Off;
             }
-            drop(last);
-            let before = std::mem::replace(&mut private, host.map_or(0, |host| host.private));
-            let filled = private.saturating_sub(before);
-            let wait = match room {
-                Some(room) if room < 2 * filled => HURRIED_WAIT,
-                room => time_to_take(room.unwrap_or(0).saturating_add(OVERSHOOT))
-                    .clamp(SHORTEST_WAIT, LONGEST_WAIT),
+            let must_pause = room.is_none() && (is_late || !matches!(alarm, Alarm::Off));
+            if must_pause {
+                self.pause();
+            }
+            alarm = match alarm {
+                Alarm::Paused(times) => match scan.far_past(&host) {
+                    Some(limit) if self.roll().used_since(&times) > DEFIANCE * cores() => {
+                        return self.stop(Ok(limit));
+                    }
+                    _ => Alarm::Paused(times),
+                },
+                _ if must_pause => Alarm::Paused(self.roll().call().collect()),
+                _ if is_running_out => Alarm::ScanAsked,
+                _ => Alarm::Off,
             };
-            late_at = Instant::now() + wait + SHORTEST_WAIT;
+            if is_running_out || has_more_threads {
+                self.scanner.get().inspect(|scanner| scanner.unpark());
+            }
+
+            let wait = match room.unwrap_or(0) {
+                room if room < 2 * filled => HURRIED_WAIT,
+                room => {
+                    time_to_take(room.saturating_add(OVERSHOOT)).clamp(SHORTEST_WAIT, LONGEST_WAIT)
+                }
+            };
+            (due, before) = (Instant::now() + wait, host);
             thread::sleep(wait);
         }
     }
 }
 
 impl LastScan {
+    /// The budget that the job is well over, if all the host's growth is its own.
+    fn far_past(&self, now: &Host) -> Option<Limit> {
+        let is_past = |growth: u64, room: u64| growth > room.saturating_add(OVERSHOOT);
+        let taken = |host: &Host| host.private + host.shared + host.kernel;
+        let in_memory = taken(now).saturating_sub(taken(&self.host));
+        let on_disk = now.disk.minus(self.host.disk).bytes;
+        (is_past(on_disk, self.usage.disk_room.bytes).then_some(Limit::Disk)).or(is_past(
+            in_memory,
+            self.usage.memory_room,
+        )
+        .then_some(Limit::Memory))
+    }
+
     /// The bytes that the job has left if all the host's growth is its own. `None` if it may be over.
     fn room(&mut self, now: &Host) -> Option<u64> {
         let (then, Usage { memory_room, disk_room, .. }) = (&mut self.host, self.usage);

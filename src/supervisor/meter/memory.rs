@@ -101,19 +101,6 @@ impl PageCounter {
     }
 }
 
-/// The private pages of `known` processes, as soon as they come to more than `budget`. It is quicker than
-/// a scan. They come from the last scan, so a `vfork` among them has had its time to pass.
-pub fn over_budget(known: &[Process], budget: u64) -> io::Result<Option<u64>> {
-    let mut total = 0;
-    for process in known {
-        total += proportional(std::slice::from_ref(process), 0)?.private;
-        if total > budget {
-            return Ok(Some(total));
-        }
-    }
-    Ok(None)
-}
-
 /// Each page is divided among the processes that map it. This is slow.
 fn proportional(job: &[Process], tables: u64) -> io::Result<Pages> {
     let mut pages = Pages { private: tables, shared: 0 };

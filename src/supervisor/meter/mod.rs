@@ -12,6 +12,7 @@ mod growth;
 mod host;
 mod memory;
 mod processes;
+mod roll;
 mod verdict;
 mod watchdog;
 
@@ -26,7 +27,9 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use census::{Folders, tally_scratch};
+pub use exits::Exits;
 pub use host::Host;
+pub use processes::children;
 pub use watchdog::{FIRST_LOOK, Job, Readings, Watchdog};
 
 const KIB: u64 = 1 << 10;

@@ -42,21 +42,21 @@ pub struct Spent {
     pub faults: u64,
 }
 
+/// Above this many threads, a job that starves the scan is put behind everything else.
+pub fn crowd() -> usize {
+    16 + 2 * super::cores() as usize
+}
+
 pub struct Scanner {
     init: u32,
-    /// Above this many threads, a job that starves the scan is put behind everything else.
-    /// `None` if the ids in `/proc` are not those that syscalls take.
+    /// `None` if the ids in `/proc` are not those that syscalls take, so that none can be demoted.
     crowd: Option<usize>,
     demoted: BTreeSet<u32>,
 }
 
 impl Scanner {
     pub fn new(init: u32, ids_are_ours: bool) -> Self {
-        Self {
-            init,
-            crowd: ids_are_ours.then_some(16 + 2 * super::cores() as usize),
-            demoted: BTreeSet::new(),
-        }
+        Self { init, crowd: ids_are_ours.then(crowd), demoted: BTreeSet::new() }
     }
 
     /// Init comes first, and each parent before its children, so that no reaped time is seen twice.
@@ -79,7 +79,9 @@ impl Scanner {
                     pending.extend(new);
                     let factor = if due.elapsed() > STARVED_AFTER { 1 } else { LARGE_CROWD };
                     if self.crowd.is_some_and(|crowd| tasks.len() > crowd * factor) {
-                        self.demote(&tasks[handled..]);
+                        let new =
+                            tasks[handled..].iter().filter(|task| self.demoted.insert(**task));
+                        new.copied().for_each(demote);
                         handled = tasks.len();
                     }
                 }
@@ -93,18 +95,16 @@ impl Scanner {
         }
         Ok(found)
     }
+}
 
-    fn demote(&mut self, tasks: &[u32]) {
-        for task in tasks.iter().filter(|task| self.demoted.insert(**task)) {
-            if let Some(task) = Pid::from_raw(task.cast_signed()) {
-                // It may have ended.
-                let _ = setpriority_process(Some(task), LOWEST_PRIORITY);
-            }
-        }
+pub fn demote(thread: u32) {
+    if let Some(thread) = Pid::from_raw(thread.cast_signed()) {
+        // It may have ended.
+        let _ = setpriority_process(Some(thread), LOWEST_PRIORITY);
     }
 }
 
-fn children(pid: u32, thread: u32) -> io::Result<Vec<u32>> {
+pub fn children(pid: u32, thread: u32) -> io::Result<Vec<u32>> {
     let list = read(format!("{pid}/task/{thread}/children"))?;
     Ok(list.split_whitespace().filter_map(|child| child.parse().ok()).collect())
 }

@@ -14,12 +14,14 @@ use super::brake::{Brake, LONGEST_WAIT, LastScan, OVERSHOOT, SHORTEST_WAIT, time
 use super::census::{self, Census, Folders, tally_scratch};
 use super::exits::Exits;
 use super::host::Host;
-use super::memory::{PageCounter, over_budget};
+use super::memory::PageCounter;
 use super::processes::{Process, Scanner, written};
+use super::roll::newest_id;
 use super::verdict::{Meter, Sample, Terms, Verdict};
 use super::{cores, costed, most_sessions};
 use crate::lock;
 use crate::protocol::{self, Channel, During, Failure, Limit, Limits, Step, Tally};
+use crate::supervisor::confine;
 
 /// A job that ends sooner is never scanned. The checks at its end still apply.
 pub const FIRST_LOOK: Duration = Duration::from_millis(15);
@@ -27,6 +29,9 @@ pub const FIRST_LOOK: Duration = Duration::from_millis(15);
 const ROUTINE_SHARE: u32 = 400;
 /// A large job makes them take more, as they cannot wait for ever.
 const LARGEST_SHARE: u32 = 60;
+
+/// More than the supervisor holds.
+const DESCRIPTORS: i32 = 1000;
 
 /// The job to measure.
 pub struct Job {
@@ -99,17 +104,21 @@ pub struct Watchdog {
 impl Watchdog {
     /// `link` leads to init.
     pub fn start(job: Arc<Job>, link: Channel) -> io::Result<Self> {
+        // Once there are threads, growing the table of descriptors stalls them all for a while.
+        let _ = rustix::io::fcntl_dupfd_cloexec(&link, DESCRIPTORS);
+        let (verdict, reporter) = Channel::pair()?;
+        let brake = Arc::new(Brake::new(job.clone(), link, reporter)?);
+        // First, as a job can leave little time for the rest. It reads nothing that the tool controls.
+        let own = brake.clone();
+        thread::Builder::new().spawn(move || own.watch())?;
+        confine::restrict_calls()?;
         // Without this list every job would look empty.
         rustix::fs::stat(format!("{0}/task/{0}/children", job.init))?;
-        let (verdict, reporter) = Channel::pair()?;
-        let watch = move || {
-            let verdict = watch(&job, link).during(Step::Measure);
-            // Only once the verdict is there to explain it.
-            if reporter.send(&verdict, &[]).is_ok() && verdict.is_ok() {
-                lock(&job.exits).kill();
-            }
+        let scan = move || {
+            brake.scanner.get_or_init(thread::current);
+            brake.stop(watch(&job, &brake).during(Step::Measure));
         };
-        Ok(Self { verdict, scanner: thread::Builder::new().spawn(watch)?.thread().clone() })
+        Ok(Self { verdict, scanner: thread::Builder::new().spawn(scan)?.thread().clone() })
     }
 
     /// Readable when [`verdict`](Self::verdict) has an answer.
@@ -127,7 +136,7 @@ impl Watchdog {
 }
 
 /// Returns only when a limit is crossed, or the job cannot be measured.
-fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
+fn watch(job: &Arc<Job>, brake: &Brake) -> io::Result<Limit> {
     let (limits, cores, in_cgroup) = (job.limits, cores(), job.in_cgroup);
     let (page_size, workspace_is_tmpfs) =
         (rustix::param::page_size() as u64, job.folders.workspace_is_tmpfs);
@@ -140,9 +149,6 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
         workspace_is_tmpfs,
     };
     let mut meter = Meter::new(terms, job.host_at_start);
-    let brake = Arc::new(Brake::new(job, link));
-    let (own, scanner) = ((brake.clone(), job.clone()), thread::current());
-    thread::Builder::new().spawn(move || own.0.watch(&own.1, &scanner))?;
     let mut sampler = Sampler {
         job,
         scanner: Scanner::new(job.init, job.ids_are_ours),
@@ -151,25 +157,21 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
     };
     let (mut due, mut census_thread, mut was_paused) = (Instant::now(), None, false);
     loop {
-        if brake.take_alarm() {
-            let known = lock(&job.readings).census.processes.clone();
-            if known.len() > 1
-                && let Some(memory) = over_budget(&known, limits.memory)?
-            {
-                lock(&job.readings).peak_memory = (memory, 0);
-                return Ok(Limit::Memory);
-            }
-        }
+        let newest_id = newest_id()?;
         let granted = {
             let readings = lock(&job.readings);
             (readings.sessions_when_short, readings.allocated.0)
         };
-        let (sample, cost) = costed(|| sampler.take(due, granted.1, brake.last_scan()));
+        let last = brake.last_scan();
+        let (sample, cost) = costed(|| sampler.take(due, granted.1, last));
         let mut sample = sample?;
         sample.census_is_exact &= was_paused;
         let verdict = meter.judge(&sample);
         let usage = meter.usage;
 
+        let ids = sample.processes.iter().map(|process| process.identity.0);
+        let ids = Arc::from_iter(ids.filter(|_| job.ids_are_ours));
+        lock(&job.exits).follow(ids.iter().copied());
         let mut readings = lock(&job.readings);
         (readings.cpu, readings.memory) = (meter.cpu.total, usage.memory);
         if verdict != Verdict::Pause {
@@ -187,6 +189,7 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
         drop(readings);
 
         was_paused = verdict == Verdict::Pause;
+        brake.found(ids, newest_id);
         if let Verdict::Stop(limit) = verdict {
             return Ok(limit);
         }
@@ -205,6 +208,9 @@ fn watch(job: &Arc<Job>, link: Channel) -> io::Result<Limit> {
         let routine = routine.max(2 * SHORTEST_WAIT);
         let wait = if was_paused {
             SHORTEST_WAIT.max(cost)
+        } else if usage.memory_room < usage.memory.saturating_sub(last.usage.memory) {
+            // At this rate the job is over by the next scan, and the brake may not get a core.
+            SHORTEST_WAIT
         } else {
             jittered(routine.max((cost * LARGEST_SHARE).min(cpu_room)))
         };
@@ -276,10 +282,6 @@ impl Sampler<'_> {
                 .map(|total| total.saturating_sub(std::mem::replace(&mut self.written, total)));
         }
         let init = processes.drain(..processes.len().min(1)).next().ok_or(Errno::SRCH)?;
-        // Not init, which must live to report the job's usage.
-        if self.job.ids_are_ours {
-            lock(&self.job.exits).follow(&processes);
-        }
         let scratch = tally_scratch(&folders.scratch, u64::MAX)?.as_memory();
         let room = limits.memory.saturating_sub(usage.in_kernel);
         let memory = self.pages.count(

@@ -20,9 +20,9 @@ use crate::protocol::{
 const MOST_TIMERS_AND_SIGNALS: u64 = 512;
 /// For a process. Locked pages of a file count as no job's memory.
 const MOST_LOCKED_BYTES: u64 = 64 * 1024;
-/// Longer than a tick of the scheduler. Threads with shorter turns overrun them, and those that are
+/// Longer than the usual tick of the scheduler. Threads with shorter turns overrun them, and those that are
 /// then owed time all go before the watchdog.
-const LONG_TURN: Duration = Duration::from_millis(12);
+const LONG_TURN: Duration = Duration::from_millis(6);
 
 #[derive(Debug)]
 pub struct Blueprint {

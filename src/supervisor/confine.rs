@@ -18,7 +18,7 @@ const ALLOWED: &[&[Sysno]] = &[
     // Memory, threads and time.
     &[brk, mmap, munmap, mremap, mprotect, madvise, futex, rseq, set_robust_list, rt_sigprocmask, rt_sigaction,
       rt_sigreturn, sigaltstack, gettid, getpid, getrandom, sched_getaffinity, sched_yield, clock_gettime,
-      clock_nanosleep, restart_syscall, ppoll, exit, exit_group, timer_settime, timer_delete],
+      clock_nanosleep, restart_syscall, ppoll, exit, exit_group, timer_settime, timer_delete, timerfd_settime],
     // Reading `/proc` and the job's folders.
     &[read, close, fcntl, getdents64, statx, fstat, fstatfs, readlinkat, lseek, pread64],
     #[cfg(target_arch = "x86_64")]

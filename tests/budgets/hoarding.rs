@@ -262,16 +262,38 @@ fn crowd_that_fills_memory_at_one_moment_is_stopped() {
 }
 
 #[test]
+fn crowd_that_undoes_its_pauses_and_shares_the_watchdogs_cores_is_stopped() {
+    let scratch = Scratch::new();
+    let run = |memory: &str, hold: u32| {
+        let (probe, options) = (probe(), with(&format!("--memory {memory}")));
+        scratch.host_sh(&format!(
+            "{probe} ungrouped $PDFX run {options} -- {probe} swarm 64 4 {hold} & wait $!"
+        ))
+    };
+    run("1G", 300).ok();
+    run("64M", 20000).fails(124, "memory limit");
+}
+
+#[test]
+fn disk_counts_writes_that_cannot_be_paused() {
+    let scratch = Scratch::new();
+    scratch.probe(&with("--disk 256M"), "writers 48 2").ok();
+    scratch.probe(&with("--disk 16M"), "writers 48 2").hits("disk");
+}
+
+#[test]
 fn child_that_the_file_size_limit_killed_is_seen_though_its_file_is_gone() {
     let scratch = Scratch::new();
     scratch.probe(&with("--file-size 4M"), "oversized-child 3 300").ok();
-    let ran = scratch.probe(&with("--file-size 1M"), "oversized-child 3 1500");
     let release = rustix::system::uname().release().to_str().unwrap().to_owned();
     let version = Vec::from_iter(release.split('.').map_while(|part| part.parse::<u32>().ok()));
     // Older kernels tell only the parent how a process ended.
-    if version >= vec![6, 15] {
-        ran.hits("file_size");
-    } else {
-        ran.ok();
+    for probe in ["oversized-child 3 1500", "oversized-child 3 2"] {
+        let ran = scratch.probe(&with("--file-size 1M"), probe);
+        if version >= vec![6, 15] {
+            ran.hits("file_size");
+        } else {
+            ran.ok();
+        }
     }
 }

@@ -10,6 +10,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
 use super::host::Host;
 use super::roll::Roll;
 use super::verdict::{BUFFERS_PER_OBJECT, Usage};
@@ -41,6 +43,15 @@ pub struct Brake {
     pub scanner: OnceLock<Thread>,
     last: Mutex<LastScan>,
     roll: Mutex<Roll>,
+    /// Expires when a look is overdue.
+    missed: TimerFd,
+}
+
+/// Among a crowd, the scheduler sometimes holds back a thread that has just run. So another stands by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    Always,
+    Standby,
 }
 
 /// What has been done about growth that may have put the job over, while no scan has ended.
@@ -72,7 +83,8 @@ impl Brake {
         let last =
             Mutex::new(LastScan { number: 0, is_paused: false, host: job.host_at_start, usage });
         let roll = Mutex::new(Roll::new(job.init)?);
-        Ok(Self { job, link, reporter, scanner: OnceLock::new(), last, roll })
+        let missed = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+        Ok(Self { job, link, reporter, scanner: OnceLock::new(), last, roll, missed })
     }
 
     pub fn found(&self, processes: Arc<[u32]>, newest_id: u32) {
@@ -120,7 +132,7 @@ impl Brake {
 
     /// When the job may be over, asks for a scan. If that takes long, or if the job's threads delay
     /// even this one, pauses the job until the scan is done.
-    pub fn watch(&self) {
+    pub fn watch(&self, duty: Duty) {
         let (mut due, mut alarm, mut scans) = (Instant::now(), Alarm::Off, 0);
         let (mut before, mut stacks) = (self.job.host_at_start, self.job.host_at_start.stacks);
         loop {
@@ -169,7 +181,12 @@ impl Brake {
                 }
             };
             (due, before) = (Instant::now() + wait, host);
-            thread::sleep(wait);
+            let _ = self
+                .missed
+                .set(Expiration::OneShot((wait + HURRIED_WAIT).into()), TimerSetTimeFlags::empty());
+            if duty == Duty::Always || self.missed.wait().is_err() {
+                thread::sleep(wait);
+            }
         }
     }
 }

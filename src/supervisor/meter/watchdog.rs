@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::brake::{Brake, LONGEST_WAIT, LastScan, OVERSHOOT, SHORTEST_WAIT, time_to_take};
+use super::brake::{Brake, Duty, LONGEST_WAIT, LastScan, OVERSHOOT, SHORTEST_WAIT, time_to_take};
 use super::census::{self, Census, Folders, tally_scratch};
 use super::exits::Exits;
 use super::host::Host;
@@ -109,8 +109,9 @@ impl Watchdog {
         let (verdict, reporter) = Channel::pair()?;
         let brake = Arc::new(Brake::new(job.clone(), link, reporter)?);
         // First, as a job can leave little time for the rest. It reads nothing that the tool controls.
-        let own = brake.clone();
-        thread::Builder::new().spawn(move || own.watch())?;
+        for (brake, duty) in [Duty::Always, Duty::Standby].map(|duty| (brake.clone(), duty)) {
+            thread::Builder::new().spawn(move || brake.watch(duty))?;
+        }
         confine::restrict_calls()?;
         // Without this list every job would look empty.
         rustix::fs::stat(format!("{0}/task/{0}/children", job.init))?;

@@ -62,6 +62,7 @@ pub fn compile(table: &[Rule]) -> Filter {
             ranges.push((number, label));
         }
     }
+    let ranges = absorb_singles(&mut builder, &ranges);
     let search = search(&mut builder, &ranges);
     let native = builder.then(bpf::LOAD, bpf::NUMBER, search);
     let foreign = builder.finish_with(libc::SECCOMP_RET_KILL_PROCESS);
@@ -70,15 +71,26 @@ pub fn compile(table: &[Rule]) -> Filter {
     Filter { instructions: builder.into_instructions(entry), notifies: true }
 }
 
+/// One number between two like ranges takes one test, not two.
+fn absorb_singles(builder: &mut Builder, mut ranges: &[(u32, Label)]) -> Vec<(u32, Label)> {
+    let mut merged = Vec::new();
+    while let [(start, around), rest @ ..] = ranges {
+        let mut label = *around;
+        ranges = rest;
+        while let [(number, single), (next, after), rest @ ..] = ranges
+            && after == around
+            && number + 1 == *next
+        {
+            (label, ranges) = (builder.branch(bpf::IF_EQUAL, *number, *single, label), rest);
+        }
+        merged.push((*start, label));
+    }
+    merged
+}
+
 fn search(builder: &mut Builder, ranges: &[(u32, Label)]) -> Label {
     match ranges {
         [(_, only)] => *only,
-        // One number between two like ranges takes one test, not two.
-        [(_, around), (number, single), (next, after)]
-            if around == after && number + 1 == *next =>
-        {
-            builder.branch(bpf::IF_EQUAL, *number, *single, *around)
-        }
         _ => {
             let (low, high) = ranges.split_at(ranges.len() / 2);
             let (if_high, if_low) = (search(builder, high), search(builder, low));

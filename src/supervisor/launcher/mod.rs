@@ -79,7 +79,11 @@ impl Launcher {
 
     pub fn is_alive(&self) -> bool {
         match self {
-            Self::Separate { pidfd, .. } => !protocol::is_ready(pidfd, PollFlags::IN),
+            // A dying launcher closes its channel first, unless its spare has a copy.
+            Self::Separate { channel, pidfd } => {
+                protocol::readable([Some(channel.as_fd()), Some(pidfd.as_fd())], Duration::ZERO)
+                    == Ok([PollFlags::empty(); 2])
+            }
             Self::ThisProcess { .. } => true,
         }
     }

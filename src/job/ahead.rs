@@ -12,9 +12,11 @@ use crate::planner::Program;
 const MAX_COMMANDS: usize = 256;
 /// A command that has not come for this long is no longer started.
 const IDLE: Duration = Duration::from_secs(120);
-/// After this many bad starts in a row, a command is left alone for `PARDON`.
+/// After this many bad starts in a row, a command is left alone. On a busy host they may have been
+/// chance, so the first break is short. Each further one is four times as long.
 const MAX_STRIKES: u32 = 3;
-const PARDON: Duration = Duration::from_secs(3600);
+const FIRST_BREAK: Duration = Duration::from_secs(5);
+const LONGEST_BREAK: Duration = Duration::from_secs(3600);
 /// A new start would slow the job that took the last one, so it waits for that job, up to this long.
 const COURTESY: Duration = Duration::from_millis(250);
 /// Nothing is started this soon after a job's end, or after every core was in use.
@@ -67,8 +69,9 @@ pub struct Ticket {
 impl Known {
     fn judge(&mut self, gained: bool) {
         self.strikes = if gained { 0 } else { self.strikes + 1 };
-        if self.strikes >= MAX_STRIKES {
-            self.not_before = Instant::now() + PARDON;
+        if let Some(further) = self.strikes.checked_sub(MAX_STRIKES) {
+            let length = FIRST_BREAK.saturating_mul(4u32.saturating_pow(further));
+            self.not_before = Instant::now() + length.min(LONGEST_BREAK);
         }
     }
 
@@ -159,7 +162,7 @@ impl Ahead {
         let is_wanted = |known: &Known| {
             known.wanted > 0
                 && known.used_at.elapsed() < IDLE
-                && known.not_before < Instant::now() + IDLE
+                && (known.strikes < MAX_STRIKES || known.not_before <= Instant::now())
         };
         // Each command gets one copy before any gets a second.
         let mut spare = self

@@ -5,20 +5,20 @@ use serde_json::json;
 use crate::support::*;
 use crate::with;
 
-fn call(number: libc::c_long, arguments: &str) -> String {
-    format!("{} call {number} {arguments}", probe())
-}
-
 #[test]
 fn report_lists_each_denial_once_and_the_likeliest_cause_comes_first() {
     let scratch = Scratch::new();
+    // A checkout under `/work` could not be shown.
+    let copy = scratch.join("probe").display().to_string();
+    scratch.command("cp").args([probe(), &copy]).ran().ok();
+    let call = |number: libc::c_long, arguments| format!("{copy} call {number} {arguments}");
     let script = [
         call(libc::SYS_socket, "2 1 0"),
         call(libc::SYS_socket, "10 1 0"),
         call(libc::SYS_memfd_create, "=name 0"),
         "cp /bin/true /tmp/own; /tmp/own".into(),
     ];
-    let ran = scratch.sh(&with(&format!("--ro {}", probe())), &script.join(";"));
+    let ran = scratch.sh(&with(&format!("--ro {copy}")), &script.join(";"));
     let ran = ran.fails(126, "hint: the sandbox denied executing a file");
     let denied = ran.report["denied"].as_array().unwrap();
     assert_eq!(

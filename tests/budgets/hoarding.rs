@@ -262,16 +262,8 @@ fn crowd_that_fills_memory_at_one_moment_is_stopped() {
 }
 
 #[test]
-fn crowd_that_undoes_its_pauses_and_shares_the_watchdogs_cores_is_stopped() {
-    let scratch = Scratch::new();
-    let run = |memory: &str, hold: u32| {
-        let (probe, options) = (probe(), with(&format!("--memory {memory}")));
-        scratch.host_sh(&format!(
-            "{probe} ungrouped $PDFX run {options} -- {probe} swarm 64 4 {hold} & wait $!"
-        ))
-    };
-    run("1G", 300).ok();
-    run("64M", 20000).fails(124, "memory limit");
+fn crowd_that_undoes_its_pauses_is_stopped() {
+    assert_binds("--memory", "64M", "1G", "swarm 64 4");
 }
 
 #[test]

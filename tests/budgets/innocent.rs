@@ -52,6 +52,14 @@ fn neighbours_kernel_memory_is_not_charged_to_a_job() {
 }
 
 #[test]
+fn busy_crowd_is_not_stopped_for_a_neighbours_memory() {
+    let (scratch, probe) = (Scratch::new(), probe());
+    let neighbour = format!("for round in 1 2 3; do {probe} hog 2 200 0; done");
+    let innocent = format!("$PDFX run {} -- {probe} burn 50 30", with("--memory 32M"));
+    scratch.host_sh(&format!("({neighbour}) & {innocent}; status=$?; wait; exit $status")).ok();
+}
+
+#[test]
 fn tool_sees_its_budget_as_the_machines_memory() {
     let scratch = Scratch::new();
     assert_ne!(scratch.host_probe("memory"), "300\n");

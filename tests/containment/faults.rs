@@ -38,7 +38,7 @@ fn running_out_of_processes_is_a_clear_error_or_a_confined_job() {
     let user = if is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };
     let copy = scratch.join("pdfx-exec");
     scratch.command("cp").arg(PDFX_EXEC).arg(&copy).ran().ok();
-    let prefixes = (1..=9).map(|limit| {
+    let prefixes = (1..=12).map(|limit| {
         format!("PDFX={}; {user} unshare -Uc prlimit --nproc={limit}", copy.display())
     });
     sweep(&scratch, prefixes, "Resource temporarily unavailable");

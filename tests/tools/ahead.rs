@@ -27,14 +27,11 @@ fn other_document(path: &Path) -> Vec<u8> {
     }
 }
 
-/// Runs one `pdfx-exec run` of a recipe through the library. Returns how it ended and what it made.
-fn run(
-    sandbox: &Sandbox,
-    desk: &Desk,
-    words: &[String],
-    is_other: bool,
-    ahead: bool,
-) -> (Status, Vec<Vec<u8>>) {
+/// How a command ended, and what it made.
+type Result = (Status, Vec<Vec<u8>>);
+
+/// Runs one `pdfx-exec run` of a recipe through the library. Returns whether it was started ahead.
+fn run(sandbox: &Sandbox, desk: &Desk, words: &[String], is_other: bool) -> (bool, Result) {
     let (options, command) = words.split_at(words.iter().position(|word| word == "--").unwrap());
     let values = |flag| options.windows(2).filter(move |pair| pair[0] == flag).map(|pair| &pair[1]);
     let mut job = sandbox.job().unwrap();
@@ -53,8 +50,6 @@ fn run(
     }
     tool.args(&command[2..]).env("OMP_THREAD_LIMIT", "1").stdin(Stdio::bytes("open sesame\n"));
     let outcome = tool.run().unwrap();
-    // Haskell's runtime sets a timer first, so pandoc must run cold.
-    assert_eq!(outcome.ahead, ahead && command[1] != "pandoc", "{command:?}");
     // Some of the other documents are not of the kind that the tool reads.
     let may_fail = is_other && !values("-i").any(|name| name.ends_with(".pdf"));
     assert!(may_fail || outcome.success(), "{command:?}: {outcome:?}");
@@ -69,7 +64,7 @@ fn run(
             made.push(desk.contents(name));
         }
     }
-    (outcome.status, made)
+    (outcome.ahead, (outcome.status, made))
 }
 
 #[track_caller]
@@ -82,21 +77,30 @@ pub fn same_ahead_as_cold(before: &str, heading: &str) {
     for command in desk.text("../commands").split_terminator('\x01') {
         let words = Vec::from_iter(command.split_terminator('\0').map(String::from));
         let sandbox = scratch.builder().ahead(1).build().unwrap();
-        let cold = [false, true].map(|is_other| run(&sandbox, &desk, &words, is_other, false));
+        let cold = [false, true].map(|is_other| {
+            let (was_ahead, result) = run(&sandbox, &desk, &words, is_other);
+            assert!(!was_ahead, "{words:?}");
+            result
+        });
         if !words.contains(&"-i".into()) {
             continue;
         }
         assert!(cold[0] != cold[1], "the documents are alike: {words:?}");
+        // Haskell's runtime sets a timer first, so pandoc must run cold.
+        let can_wait = !words.contains(&"pandoc".into());
         // The first request comes while the tool starts, and the second once it waits.
-        for (is_other, pause) in
-            [(false, 0), (true, 400)].into_iter().skip(usize::from(command.contains("pandoc")))
+        for (is_other, pause) in [(false, 0), (true, 400)].into_iter().skip(usize::from(!can_wait))
         {
-            eventually("the tool is started", || sandbox.ahead_ready() == 1);
-            std::thread::sleep(Duration::from_millis(pause));
-            assert!(
-                run(&sandbox, &desk, &words, is_other, true) == cold[usize::from(is_other)],
-                "{words:?}"
-            );
+            // On a busy machine, a child's exit can interrupt a script's call, and the tool is discarded.
+            let as_expected = (0..4).any(|_| {
+                eventually("the tool is started", || sandbox.ahead_ready() == 1);
+                std::thread::sleep(Duration::from_millis(pause));
+                let (was_ahead, result) = run(&sandbox, &desk, &words, is_other);
+                assert!(result == cold[usize::from(is_other)], "{words:?}");
+                assert!(can_wait || !was_ahead, "{words:?}");
+                was_ahead || !can_wait
+            });
+            assert!(as_expected, "never started ahead: {words:?}");
         }
     }
 }

@@ -76,7 +76,7 @@ fn main() -> ExitCode {
     if let Some(status) = stand_in() {
         return status.into();
     }
-    let status = command_line().and_then(|line| match Cli::try_parse_from(line) {
+    let status = command_line().and_then(|line| match parse(line) {
         Ok(cli) => dispatch(cli),
         Err(error) => {
             report::write_usage_error(&error);
@@ -84,6 +84,16 @@ fn main() -> ExitCode {
         }
     });
     status.inspect_err(complain).unwrap_or(check::SANDBOX_FAILED).into()
+}
+
+fn parse(line: Vec<OsString>) -> Result<Cli, clap::Error> {
+    if let [_, subcommand, words @ ..] = &line[..]
+        && subcommand == "run"
+        && let Some(args) = run::Args::without_policy(words)
+    {
+        return Ok(Cli::Run(args));
+    }
+    Cli::try_parse_from(line)
 }
 
 /// Our own, or the one that a shim stands for.

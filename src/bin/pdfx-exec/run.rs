@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use clap::{Args as _, FromArgMatches};
 use pdfx_sandbox::internal::{Context, without_launcher};
 use pdfx_sandbox::task::{Client, Done, Executor, ReportFile, Streams, Task};
 use pdfx_sandbox::{Command, ErrorKind, Outcome, Policy, Result, Sandbox, Wanted};
@@ -22,6 +23,14 @@ pub struct Args {
 /// What `explain` takes too.
 #[derive(clap::Args)]
 pub struct JobArgs {
+    #[command(flatten)]
+    task: TaskArgs,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+#[derive(clap::Args)]
+struct TaskArgs {
     /// The program, looked up on PATH, and its arguments. No shell is involved
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -33,8 +42,27 @@ pub struct JobArgs {
     die_with_parent: bool,
     #[command(flatten)]
     files: FileArgs,
-    #[command(flatten)]
-    policy: PolicyArgs,
+}
+
+impl Args {
+    /// Reads a line that has no flag of the policy. Those are most of what clap would have to build,
+    /// and a server's clients seldom pass one. Any other line, and any mistake, gives `None`.
+    pub fn without_policy(words: &[OsString]) -> Option<Self> {
+        let parser = clap::Command::new("run").no_binary_name(true).disable_help_flag(true);
+        let parser = ConnectArgs::augment_args(TaskArgs::augment_args(parser));
+        let is_known = |flag: &str| {
+            parser.get_arguments().any(|known| match flag.strip_prefix('-') {
+                Some(long) => known.get_long() == Some(long),
+                None => flag.chars().eq(known.get_short()),
+            })
+        };
+        let ours = words.iter().take_while(|word| *word != "--");
+        ours.filter_map(|word| word.to_str()?.strip_prefix('-')).all(is_known).then_some(())?;
+        let mut found = parser.try_get_matches_from(words).ok()?;
+        let task = TaskArgs::from_arg_matches_mut(&mut found).ok()?;
+        let connect = ConnectArgs::from_arg_matches_mut(&mut found).ok()?;
+        Some(Self { job: JobArgs { task, policy: PolicyArgs::default() }, connect })
+    }
 }
 
 pub fn main(args: &Args) -> Result<u8> {
@@ -48,8 +76,8 @@ pub fn sandbox(policy: Policy) -> Result<Sandbox> {
     without_launcher(Sandbox::builder().policy(policy)).build()
 }
 
-impl JobArgs {
-    fn task(&self) -> Result<Task> {
+impl TaskArgs {
+    fn read(&self) -> Result<Task> {
         Ok(Task {
             inputs: self.files.inputs()?,
             command: self.command.clone(),
@@ -58,16 +86,18 @@ impl JobArgs {
             replace: self.files.replace(),
         })
     }
+}
 
+impl JobArgs {
     pub fn perform_here(&self, run: impl FnOnce(&mut Command) -> Result<Outcome>) -> Result<u8> {
         let policy = self.policy.policy();
-        if self.dry_run {
-            let plan = self.task()?.dry_run(&sandbox(policy?)?.job()?)?;
+        if self.task.dry_run {
+            let plan = self.task.read()?.dry_run(&sandbox(policy?)?.job()?)?;
             return crate::print(plan.as_bytes()).map(|()| 0);
         }
         let workspace = policy.as_ref().ok().and_then(|policy| policy.workspace.clone());
         self.reported(workspace.as_deref(), |signals| {
-            let (policy, task) = (policy?, self.task()?);
+            let (policy, task) = (policy?, self.task.read()?);
             let job = sandbox(policy)?.job()?;
             interrupt::listen(signals)?;
             let run = |command: &mut Command| run(Streams::Inherit.connect(command));
@@ -76,14 +106,18 @@ impl JobArgs {
     }
 
     fn perform_through(&self, socket: PathBuf) -> Result<u8> {
-        if self.dry_run {
+        if self.task.dry_run {
             return Err(usage("--dry-run cannot show a server's plan")
                 .with_hint("run it beside the server, without --connect and PDFX_SOCKET"));
         }
         self.reported(None, |signals| {
             let client =
                 Client::new(socket, self.policy.changes()?).with_signals(signals.descriptor()?);
-            Ok(Executor::Server(client).perform(&self.task()?, Streams::Inherit, &interrupt::ALL))
+            Ok(Executor::Server(client).perform(
+                &self.task.read()?,
+                Streams::Inherit,
+                &interrupt::ALL,
+            ))
         })
     }
 
@@ -92,11 +126,11 @@ impl JobArgs {
         workspace: Option<&Path>,
         work: impl FnOnce(interrupt::Blocked) -> Result<Done>,
     ) -> Result<u8> {
-        if self.die_with_parent {
+        if self.task.die_with_parent {
             set_parent_process_death_signal(Some(Signal::TERM))
                 .cannot(ErrorKind::Setup, "watch the parent process")?;
         }
-        reported(self.files.report.as_deref(), workspace, work, crate::report::tell)
+        reported(self.task.files.report.as_deref(), workspace, work, crate::report::tell)
     }
 }
 

@@ -2,6 +2,7 @@
 //! and used once.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -17,8 +18,10 @@ use crate::workspace::Workspace;
 
 /// A warm sandbox is replaced after this long, so that a package upgrade is picked up.
 const WARM_LIFE: Duration = Duration::from_secs(10);
-/// A refill that starts with the job would slow that job's own start.
+/// A refill can slow the job that caused it. While half the pool is left, it waits for that job's end,
+/// up to `COURTESY`. It also leaves that job's start, or its caller, a head start.
 const HEAD_START: Duration = Duration::from_millis(2);
+const COURTESY: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// What a job has. Fields drop in this order: the backend's launcher goes last.
@@ -29,7 +32,21 @@ pub struct Resources {
     pub plans: Arc<Plans>,
     /// The pool whose held tools suit this job, if any do.
     pub pool: Weak<Pool>,
+    in_use: Option<InUse>,
     pub backend: Arc<Backend>,
+}
+
+/// A job's place in the pool's count.
+#[derive(Debug)]
+struct InUse(Weak<Pool>);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        if let Some(pool) = self.0.upgrade() {
+            pool.jobs.fetch_sub(1, Ordering::Relaxed);
+            pool.changed.notify_one();
+        }
+    }
 }
 
 /// A confined sandbox that waits for the job's first command.
@@ -43,7 +60,7 @@ pub struct WarmSandbox {
 impl Resources {
     fn cold(plans: Arc<Plans>, backend: Arc<Backend>, policy: &Policy) -> Result<Self> {
         let workspace = backend.workspace(&plans.blueprint, policy.limits_in_force())?;
-        Ok(Self { warm: None, workspace, plans, pool: Weak::new(), backend })
+        Ok(Self { warm: None, workspace, plans, pool: Weak::new(), in_use: None, backend })
     }
 
     fn life_left(&self) -> Duration {
@@ -61,6 +78,7 @@ pub struct Pool {
     /// Oldest first. `None` once the pool is closed.
     ready: Mutex<Option<VecDeque<Resources>>>,
     changed: Condvar,
+    jobs: AtomicUsize,
 }
 
 impl Pool {
@@ -72,6 +90,7 @@ impl Pool {
             backend,
             ready: Mutex::new(Some(VecDeque::new())),
             changed: Condvar::new(),
+            jobs: AtomicUsize::new(0),
         }))
     }
 
@@ -91,6 +110,8 @@ impl Pool {
         {
             return Resources::cold(backend.plans_for(policy.clone())?, backend, policy);
         }
+        self.jobs.fetch_add(1, Ordering::Relaxed);
+        let in_use = InUse(Arc::downgrade(self));
         let warm = lock(&self.ready).as_mut().and_then(VecDeque::pop_front);
         self.changed.notify_one();
         let mut resources = match warm.filter(|warm| Arc::ptr_eq(&warm.backend, &backend)) {
@@ -98,6 +119,7 @@ impl Pool {
             None => Resources::cold(backend.plans()?, backend, policy)?,
         };
         resources.workspace.limits = policy.limits_in_force();
+        resources.in_use = Some(in_use);
         if self.options.ahead > 0 {
             resources.pool = Arc::downgrade(self);
         }
@@ -147,6 +169,10 @@ impl Pool {
             if ready.len() >= self.options.warm {
                 let life_left = ready.front().map_or(Duration::ZERO, Resources::life_left);
                 drop(self.changed.wait_timeout(guard, life_left));
+                drop(self.changed.wait_timeout_while(lock(&self.ready), COURTESY, |ready| {
+                    ready.as_ref().is_some_and(|ready| 2 * ready.len() >= self.options.warm)
+                        && self.jobs.load(Ordering::Relaxed) > 0
+                }));
                 self.rest(HEAD_START);
                 continue;
             }

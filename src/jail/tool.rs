@@ -8,10 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow, sigprocmask};
+use nix::time::ClockId;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{self, Pid};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::mounts::Built;
 use super::{landlock, privileges};
@@ -50,7 +50,8 @@ pub fn spawn(
             Notice::Confined { has_proc: built.has_proc, has_listener: listener.is_some() };
         given.extend(listener);
         let exec = wait_for_command(&notice, &given, link).during(Step::Spawn)?;
-        cpu_before_exec = clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default();
+        cpu_before_exec =
+            ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Into::into).unwrap_or_default();
         execute(exec)
     };
     let pid = retry_under_load(|| {

@@ -3,9 +3,9 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use nix::time::ClockId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::time::{ClockId, clock_gettime};
 
 /// A deadline that does not come.
 pub const NEVER: Duration = Duration::MAX;
@@ -15,7 +15,8 @@ pub const AFTER_RESULT: Duration = Duration::from_millis(1);
 
 /// The monotonic clock. Unlike an `Instant`, it can be sent to another process.
 pub fn now() -> Duration {
-    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+    // Through the C library: `rustix` would first search the vDSO, in each new process.
+    ClockId::CLOCK_MONOTONIC.now().map(Into::into).unwrap_or_default()
 }
 
 /// A timeout for the kernel. A long one is cut to a day, and the caller waits again.

@@ -22,9 +22,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
+use nix::time::ClockId;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use rustix::time::{ClockId, clock_gettime};
 
 pub use census::{Folders, tally_scratch};
 pub use exits::Exits;
@@ -82,7 +82,7 @@ pub fn field(text: &str, key: &str) -> u64 {
 
 /// Runs `work`, and returns the CPU time that it took too.
 fn costed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
-    let clock = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let clock = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Into::into);
     let before = clock();
     (work(), clock().saturating_sub(before))
 }

@@ -2,7 +2,6 @@
 //! and used once.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -19,9 +18,10 @@ use crate::workspace::Workspace;
 /// A warm sandbox is replaced after this long, so that a package upgrade is picked up.
 const WARM_LIFE: Duration = Duration::from_secs(10);
 /// A refill can slow the job that caused it. While half the pool is left, it waits for that job's end,
-/// up to `COURTESY`. It also leaves that job's start, or its caller, a head start.
+/// up to this long.
+const COURTESY: Duration = Duration::from_millis(250);
+/// It also gives the job's start, or the caller who has its result, a head start.
 const HEAD_START: Duration = Duration::from_millis(2);
-const COURTESY: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// What a job has. Fields drop in this order: the backend's launcher goes last.
@@ -36,16 +36,13 @@ pub struct Resources {
     pub backend: Arc<Backend>,
 }
 
-/// A job's place in the pool's count.
+/// Its drop lets the refill start.
 #[derive(Debug)]
 struct InUse(Weak<Pool>);
 
 impl Drop for InUse {
     fn drop(&mut self) {
-        if let Some(pool) = self.0.upgrade() {
-            pool.jobs.fetch_sub(1, Ordering::Relaxed);
-            pool.changed.notify_one();
-        }
+        self.0.upgrade().inspect(|pool| pool.changed.notify_one());
     }
 }
 
@@ -78,7 +75,6 @@ pub struct Pool {
     /// Oldest first. `None` once the pool is closed.
     ready: Mutex<Option<VecDeque<Resources>>>,
     changed: Condvar,
-    jobs: AtomicUsize,
 }
 
 impl Pool {
@@ -90,7 +86,6 @@ impl Pool {
             backend,
             ready: Mutex::new(Some(VecDeque::new())),
             changed: Condvar::new(),
-            jobs: AtomicUsize::new(0),
         }))
     }
 
@@ -110,16 +105,16 @@ impl Pool {
         {
             return Resources::cold(backend.plans_for(policy.clone())?, backend, policy);
         }
-        self.jobs.fetch_add(1, Ordering::Relaxed);
-        let in_use = InUse(Arc::downgrade(self));
         let warm = lock(&self.ready).as_mut().and_then(VecDeque::pop_front);
-        self.changed.notify_one();
+        if 2 * self.len() < self.options.warm {
+            self.changed.notify_one();
+        }
         let mut resources = match warm.filter(|warm| Arc::ptr_eq(&warm.backend, &backend)) {
             Some(warm) => warm,
             None => Resources::cold(backend.plans()?, backend, policy)?,
         };
         resources.workspace.limits = policy.limits_in_force();
-        resources.in_use = Some(in_use);
+        resources.in_use = Some(InUse(Arc::downgrade(self)));
         if self.options.ahead > 0 {
             resources.pool = Arc::downgrade(self);
         }
@@ -168,11 +163,7 @@ impl Pool {
             let expired = ready.pop_front_if(|warm| warm.life_left().is_zero());
             if ready.len() >= self.options.warm {
                 let life_left = ready.front().map_or(Duration::ZERO, Resources::life_left);
-                drop(self.changed.wait_timeout(guard, life_left));
-                drop(self.changed.wait_timeout_while(lock(&self.ready), COURTESY, |ready| {
-                    ready.as_ref().is_some_and(|ready| 2 * ready.len() >= self.options.warm)
-                        && self.jobs.load(Ordering::Relaxed) > 0
-                }));
+                drop(self.changed.wait_timeout(guard, life_left.min(COURTESY)));
                 self.rest(HEAD_START);
                 continue;
             }

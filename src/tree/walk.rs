@@ -68,6 +68,7 @@ struct Level {
 /// Calls `visit` for each entry, and `leave` for each entered folder after its contents.
 ///
 /// Entries that vanish are skipped. `ESTALE` means that a deep folder moved during the walk.
+#[inline(never)] // Its buffer would be part of each caller's stack, walk or no walk.
 pub fn walk(
     root: BorrowedFd<'_>,
     mut visit: impl FnMut(&Entry<'_>) -> Result<Next, Errno>,

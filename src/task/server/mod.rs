@@ -8,12 +8,14 @@ mod roster;
 mod session;
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
+use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFlags, eventfd};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
@@ -44,25 +46,35 @@ pub struct Server {
 /// Where threads wait for a connection.
 struct Door<L> {
     /// `None` once the server is shutting down.
-    listener: Mutex<Option<L>>,
-    /// Readable from then on.
-    raised: Arc<OwnedFd>,
+    listener: RwLock<Option<L>>,
+    /// Wakes one thread for a connection, and all of them to shut down.
+    bell: OwnedFd,
     waiting: AtomicUsize,
 }
 
 impl<L: AsFd> Door<L> {
+    const ONCE: EventFlags = EventFlags::IN.union(EventFlags::ONESHOT);
+
+    fn new(listener: L, raised: &OwnedFd) -> Result<Self, Errno> {
+        rustix::io::ioctl_fionbio(&listener, true)?;
+        let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&bell, raised, EventData::new_u64(0), EventFlags::IN)?;
+        epoll::add(&bell, &listener, EventData::new_u64(0), Self::ONCE)?;
+        Ok(Self { listener: RwLock::new(Some(listener)), bell, waiting: AtomicUsize::new(0) })
+    }
+
     fn next(&self) -> Option<OwnedFd> {
-        let listener = lock(&self.listener);
-        let listener = listener.as_ref()?.as_fd();
         loop {
-            let fds = [Some(listener), Some(self.raised.as_fd())];
-            if protocol::readable(fds, Duration::MAX).is_ok_and(|[_, raised]| !raised.is_empty()) {
-                return None;
+            let _ = epoll::wait(&self.bell, &mut [MaybeUninit::uninit()], None);
+            let listener = self.listener.read().ok()?;
+            let accepted = net::accept_with(listener.as_ref()?, SocketFlags::CLOEXEC);
+            if accepted.as_ref().is_err_and(|errno| *errno != Errno::AGAIN) {
+                thread::sleep(PAUSE);
             }
-            match net::accept_with(listener, SocketFlags::CLOEXEC) {
-                Ok(socket) => return Some(socket),
-                Err(Errno::AGAIN) => {}
-                Err(_) => thread::sleep(PAUSE),
+            let _ =
+                epoll::modify(&self.bell, listener.as_ref()?, EventData::new_u64(0), Self::ONCE);
+            if let Ok(socket) = accepted {
+                return Some(socket);
             }
         }
     }
@@ -86,25 +98,23 @@ impl Server {
     /// Serves until `interrupt` is raised. Running jobs then get `grace`, or until it is raised again.
     pub fn serve(
         &self,
-        listener: impl AsFd + Send,
+        listener: impl AsFd + Send + Sync,
         interrupt: &Interrupt,
         grace: Duration,
     ) -> Result<()> {
         let kind = ErrorKind::Setup;
-        rustix::io::ioctl_fionbio(&listener, true).cannot(kind, "set up the socket")?;
         let raised = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot(kind, "create an eventfd")?);
         let writer = raised.clone();
         let _watched =
             interrupt.watch(move |_, _| _ = rustix::io::write(&writer, &1u64.to_ne_bytes()));
-        let door =
-            Door { listener: Mutex::new(Some(listener)), raised, waiting: AtomicUsize::new(0) };
+        let door = Door::new(listener, &raised).cannot(kind, "set up the socket")?;
         thread::scope(|scope| {
             self.add_thread(&door, scope).cannot(kind, "start a thread")?;
             (1..WAITING_THREADS).for_each(|_| _ = self.add_thread(&door, scope));
             while interrupt.signal().is_none() {
-                protocol::wait_for(&*door.raised, PollFlags::IN, Duration::MAX);
+                protocol::wait_for(&*raised, PollFlags::IN, Duration::MAX);
             }
-            drop(lock(&door.listener).take());
+            drop(door.listener.write().map(|mut listener| listener.take()));
             self.wind_down(interrupt, grace);
             Ok(())
         })
@@ -113,7 +123,7 @@ impl Server {
     /// A thread serves one connection after another, so that a job does not wait for one to start.
     fn add_thread<'a>(
         &'a self,
-        door: &'a Door<impl AsFd + Send>,
+        door: &'a Door<impl AsFd + Send + Sync>,
         scope: &'a Scope<'a, '_>,
     ) -> io::Result<()> {
         let work = move || {

@@ -1,6 +1,6 @@
 //! PID 1 of a job: builds the root, starts the tool, reaps, and reports.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use nix::sched::{CloneFlags, setns, unshare};
@@ -15,8 +15,12 @@ use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 use super::{Ports, mounts, privileges, tool};
 use crate::protocol::retry_under_load;
 use crate::protocol::{self, Channel, During, Ending, Failure, Finish, Notice, Order, Plan};
-use crate::protocol::{Session, SharedNamespaces, Step};
+use crate::protocol::{NEVER, Session, SharedNamespaces, Step};
 use crate::sys::{self, descriptors::write_at, process::Detached};
+
+/// A pipe that the tool closes must not stay open here. But its end would wake the caller just before
+/// the report does, so a tool gets this long to end first.
+const QUICK_TOOL: Duration = Duration::from_millis(10);
 
 pub fn main(
     plan: &Plan,
@@ -55,10 +59,11 @@ pub fn main(
     }
     let children = watch_children().during(Step::Init)?;
     privileges::drop_for_init()?;
-    let tool = tool::spawn(plan, ports.stdio, built, link)?;
-    // A pipe that the tool closes must not stay open here.
-    process.close_all_except(&[link.as_fd(), children.as_fd()]).during(Step::Init)?;
-    let ending = wait_for(tool.pid, &children, link).during(Step::Init)?;
+    let mut stdio = ports.stdio;
+    let tool = tool::spawn(plan, stdio.as_ref(), built, link)?;
+    let kept = stdio.iter().flatten().map(AsFd::as_fd).chain([link.as_fd(), children.as_fd()]);
+    process.close_all_except(&Vec::from_iter(kept)).during(Step::Init)?;
+    let ending = wait_for(tool.pid, &children, link, &mut stdio).during(Step::Init)?;
     let finish = finish(ending, tool.cpu_before_exec).during(Step::Measure)?;
     link.send(&Notice::Ended(Ok(finish)), &[]).during(Step::Init)?;
     // Taking the namespaces apart now would keep the report from its core.
@@ -129,10 +134,19 @@ fn watch_children() -> nix::Result<SignalFd> {
 }
 
 /// Reaps orphans and passes on the supervisor's signals until the tool itself ends.
-fn wait_for(tool: Pid, children: &SignalFd, link: &Channel) -> std::io::Result<Ending> {
+fn wait_for(
+    tool: Pid,
+    children: &SignalFd,
+    link: &Channel,
+    stdio: &mut Option<[OwnedFd; 3]>,
+) -> std::io::Result<Ending> {
+    let mut close_at = protocol::now() + QUICK_TOOL;
     loop {
         let [child, order] =
-            protocol::readable([Some(children.as_fd()), Some(link.as_fd())], Duration::MAX)?;
+            protocol::readable([Some(children.as_fd()), Some(link.as_fd())], close_at)?;
+        if protocol::now() >= close_at {
+            (*stdio, close_at) = (None, NEVER);
+        }
         if !order.is_empty()
             && let (Order::Signal(signal), _) = link.expect()?
         {

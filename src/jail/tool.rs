@@ -28,7 +28,7 @@ pub struct Tool {
 /// Returns once the tool's own code runs. Until then the child shares init's memory and link.
 pub fn spawn(
     plan: &Plan,
-    stdio: Option<[OwnedFd; 3]>,
+    stdio: Option<&[OwnedFd; 3]>,
     built: Built,
     link: &Channel,
 ) -> Result<Tool, Failure> {

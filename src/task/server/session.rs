@@ -104,6 +104,8 @@ fn listen(visit: &Visit<'_>, interrupt: &Interrupt, session: SyncSender<Message>
     }
     interrupt.stop(libc::SIGKILL, Duration::ZERO);
     visit.cut_turn(LAST_OF_TURN);
+    drop(session);
+    thread::sleep(protocol::AFTER_RESULT);
 }
 
 struct Session<'a> {

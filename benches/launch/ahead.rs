@@ -7,8 +7,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Bench;
 use crate::contenders::is_installed;
-use crate::measure::{Contender, by_turns, machine_cpu, print, succeed, timed};
-use crate::server::{CONNECT, Server, rounds};
+use crate::measure::{Contender, by_turns, machine_cpu, print, rounds, succeed, timed};
+use crate::server::{CONNECT, Server};
 
 const SERVER: &str = "--ahead 4 --home-template home -e OMP_THREAD_LIMIT=1";
 const SOFFICE: &str = "soffice --headless --convert-to pdf doc.docx";

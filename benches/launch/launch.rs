@@ -6,17 +6,13 @@ use pdfx_sandbox::Sandbox;
 use serde_json::json;
 
 use crate::contenders::{BWRAP, MINIJAIL, Serve, View, is_installed, library_job, peers_folder};
-use crate::measure::{Contender, by_turns, children, machine_cpu, print, succeed, timed};
+use crate::measure::{
+    Contender, REST, by_turns, children, machine_cpu, print, rounds, succeed, timed,
+};
 use crate::{Bench, chart};
 
 const TRUE: &str = "/usr/bin/true";
-/// Long enough for a pool to be refilled, and for namespaces to be torn down.
-const REST: Duration = Duration::from_millis(8);
 const CALLERS: usize = 4;
-
-fn rounds(usual: usize) -> usize {
-    std::env::var("PDFX_BENCH_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
-}
 
 fn cold() -> Sandbox {
     Sandbox::builder().build().unwrap()

@@ -3,6 +3,13 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+/// Long enough for a pool to be refilled, and for namespaces to be torn down.
+pub const REST: Duration = Duration::from_millis(8);
+
+pub fn rounds(usual: usize) -> usize {
+    std::env::var("PDFX_BENCH_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
+}
+
 /// One way to do a job. It returns the time that counts, and may rest before that.
 pub struct Contender<'a> {
     pub name: String,

@@ -7,11 +7,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Bench;
 use crate::contenders::{BWRAP, MINIJAIL, View, is_installed, peers_folder};
-use crate::measure::{Contender, by_turns, print, succeed};
+use crate::measure::{Contender, REST, by_turns, print, rounds, succeed};
 
 pub const CONNECT: &str = "pdfx-exec run --connect server.sock";
-/// Long enough for the pool to be refilled.
-const REST: Duration = Duration::from_millis(8);
 
 pub struct Server(Child);
 
@@ -38,10 +36,6 @@ impl Drop for Server {
         kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
         self.0.wait().unwrap();
     }
-}
-
-pub fn rounds(usual: usize) -> usize {
-    std::env::var("PDFX_BENCH_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
 }
 
 /// The peers get their lean view.

@@ -1,14 +1,9 @@
 //! What a shim costs over `run`.
 
-use std::time::Duration;
-
 use crate::Bench;
 use crate::contenders::is_installed;
-use crate::measure::{Contender, by_turns, print, succeed};
-use crate::server::{Server, rounds};
-
-/// Long enough for a server's pool to be refilled.
-const REST: Duration = Duration::from_millis(8);
+use crate::measure::{Contender, REST, by_turns, print, rounds, succeed};
+use crate::server::Server;
 
 pub fn latency(bench: &Bench) {
     let _server = Server::start(bench, "");

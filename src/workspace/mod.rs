@@ -29,7 +29,7 @@ pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
 pub use store::Store;
 #[cfg(feature = "cli")]
-pub use {deliver::Empty, outputs::Snapshot};
+pub use {deliver::Empty, outputs::Snapshot, outputs::glob};
 
 use crate::error::{Context, ErrorKind, Result};
 use crate::policy::{Limits, User};

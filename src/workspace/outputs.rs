@@ -39,19 +39,19 @@ pub struct Wanted {
     is_optional: bool,
 }
 
+/// `None` for a plain name. One that does not parse, such as `a[1.txt`, can only be meant as a name.
+pub fn glob(text: &Path) -> Option<GlobMatcher> {
+    let text = text.to_str().filter(|text| text.contains(GLOB_CHARACTERS))?;
+    let glob = GlobBuilder::new(text).literal_separator(true).build().ok()?;
+    GlobSet::new([&glob]).is_ok().then(|| glob.compile_matcher())
+}
+
 impl Wanted {
     /// A name with `*`, `?`, `[` or `{` in it is a pattern. It also stands for a file of just that name.
     pub fn parse(text: impl AsRef<OsStr>) -> Result<Self> {
         let mut wanted = Self::literal(text)?;
-        if let Some(pattern) =
-            wanted.name.as_path().to_str().filter(|name| name.contains(GLOB_CHARACTERS))
-        {
-            let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-            // One that does not parse, such as `a[1.txt`, can only be meant as a name.
-            wanted.pattern = glob
-                .ok()
-                .filter(|glob| GlobSet::new([glob]).is_ok())
-                .map(|glob| glob.compile_matcher());
+        wanted.pattern = glob(wanted.as_path());
+        if let Some(pattern) = wanted.as_path().to_str().filter(|_| wanted.is_pattern()) {
             let dot_parts = pattern.split('/').filter(|part| part.starts_with('.'));
             wanted.dot_parts = GlobSet::new(dot_parts.flat_map(Glob::new)).unwrap_or_default();
         }

@@ -1,15 +1,5 @@
 //! Names with gaps that a tool fills, such as `page-%03d.png`. They need not be UTF-8.
 
-use std::path::Path;
-
-use globset::{GlobBuilder, GlobMatcher};
-
-pub fn glob(text: &Path) -> Option<GlobMatcher> {
-    let text = text.to_str().filter(|text| text.contains(['*', '?', '[', '{']))?;
-    let glob = GlobBuilder::new(text).literal_separator(true).build().ok()?;
-    globset::GlobSet::new([&glob]).is_ok().then(|| glob.compile_matcher())
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Part {
     Byte(u8),

@@ -11,12 +11,13 @@ use rustix::fs::Access;
 use super::WrapOptions;
 use super::claim::{Asked, types_asked_for};
 use super::mirror::Mirror;
-use super::pattern::{Pattern, glob};
+use super::pattern::Pattern;
 use super::reach::{Reach, Way};
 use super::words::{self, Host, List, Place, Role, as_path};
 use crate::error::Context;
 use crate::task::usage;
 use crate::task::wire::Text;
+use crate::workspace::glob;
 use crate::{ErrorKind, Result};
 
 const MAX_LIST_BYTES: u64 = 4 << 20;

@@ -7,8 +7,8 @@ use crate::with;
 
 #[test]
 fn report_lists_each_denial_once_and_the_likeliest_cause_comes_first() {
-    let scratch = Scratch::new();
-    // A checkout under `/work` could not be shown.
+    // A checkout under `/work` could not be shown, and a program under `/tmp` would be counted.
+    let scratch = Scratch::under("/var/tmp");
     let copy = scratch.join("probe").display().to_string();
     scratch.command("cp").args([probe(), &copy]).ran().ok();
     let call = |number: libc::c_long, arguments| format!("{copy} call {number} {arguments}");

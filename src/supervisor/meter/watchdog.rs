@@ -4,6 +4,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -117,7 +118,9 @@ impl Watchdog {
         rustix::fs::stat(format!("{0}/task/{0}/children", job.init))?;
         let scan = move || {
             brake.scanner.get_or_init(thread::current);
-            brake.stop(watch(&job, &brake).during(Step::Measure));
+            // Even a panic must end the job.
+            let verdict = catch_unwind(AssertUnwindSafe(|| watch(&job, &brake)));
+            brake.stop(verdict.unwrap_or(Err(Errno::NOTRECOVERABLE.into())).during(Step::Measure));
         };
         Ok(Self { verdict, scanner: thread::Builder::new().spawn(scan)?.thread().clone() })
     }

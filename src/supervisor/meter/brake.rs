@@ -1,7 +1,7 @@
 //! Watches the host's counters between scans and during them, and pauses a job that could outrun one.
 //! It ends a job that goes on filling the host in spite of the pause.
 //!
-//! A scan can wait for a lock that the tool holds, so this has a thread that reads nothing of the job's.
+//! A scan can wait for a lock that the tool holds, so this has threads that read nothing of the job's.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -31,7 +31,6 @@ pub const LONGEST_WAIT: Duration = Duration::from_millis(250);
 const FAULTED_PER_MS: u64 = 8 * MIB;
 /// The stacks of about 32 new threads. A crowd is put behind the watchdog before it gets busy.
 const CROWD_STACKS: u64 = MIB / 2;
-
 /// A paused job that uses this much time on each core has defeated the pause.
 const DEFIANCE: Duration = Duration::from_millis(4);
 
@@ -161,7 +160,11 @@ impl Brake {
             }
             alarm = match alarm {
                 Alarm::Paused(times) => match scan.far_past(&host) {
-                    Some(limit) if self.roll().used_since(&times) > DEFIANCE * cores() => {
+                    // A scan that has ended meanwhile has resumed the job.
+                    Some(limit)
+                        if self.roll().used_since(&times) > DEFIANCE * cores()
+                            && self.last_scan().number == scans =>
+                    {
                         return self.stop(Ok(limit));
                     }
                     _ => Alarm::Paused(times),
@@ -181,9 +184,8 @@ impl Brake {
                 }
             };
             (due, before) = (Instant::now() + wait, host);
-            let _ = self
-                .missed
-                .set(Expiration::OneShot((wait + HURRIED_WAIT).into()), TimerSetTimeFlags::empty());
+            let overdue = Expiration::OneShot((wait + HURRIED_WAIT).into());
+            let _ = self.missed.set(overdue, TimerSetTimeFlags::empty());
             if duty == Duty::Always || self.missed.wait().is_err() {
                 thread::sleep(wait);
             }
@@ -198,11 +200,10 @@ impl LastScan {
         let taken = |host: &Host| host.private + host.shared + host.kernel;
         let in_memory = taken(now).saturating_sub(taken(&self.host));
         let on_disk = now.disk.minus(self.host.disk).bytes;
-        (is_past(on_disk, self.usage.disk_room.bytes).then_some(Limit::Disk)).or(is_past(
-            in_memory,
-            self.usage.memory_room,
-        )
-        .then_some(Limit::Memory))
+        if is_past(on_disk, self.usage.disk_room.bytes) {
+            return Some(Limit::Disk);
+        }
+        is_past(in_memory, self.usage.memory_room).then_some(Limit::Memory)
     }
 
     /// The bytes that the job has left if all the host's growth is its own. `None` if it may be over.

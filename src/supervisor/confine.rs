@@ -45,8 +45,6 @@ pub fn restrict_calls() -> io::Result<()> {
     if IS_RESTRICTED.load(Ordering::Relaxed) {
         return Ok(());
     }
-    // The first time, this makes a call that the filter refuses.
-    let _ = rustix::param::page_size();
     set_no_new_privs(true)?;
     sys::seccomp::install(&filter().map_err(io::Error::other)?)?;
     IS_RESTRICTED.store(true, Ordering::Relaxed);

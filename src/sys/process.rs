@@ -174,3 +174,17 @@ pub fn mount_namespace(pidfd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
     // SAFETY: the call has just made this descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
+
+pub fn page_size() -> u64 {
+    constant(libc::_SC_PAGESIZE)
+}
+
+pub fn clock_ticks_per_second() -> u64 {
+    constant(libc::_SC_CLK_TCK)
+}
+
+/// Not from `rustix`, which may need `prctl` or `/proc/self`. A confined supervisor has neither.
+fn constant(name: libc::c_int) -> u64 {
+    // SAFETY: no memory is passed.
+    unsafe { libc::sysconf(name) }.unsigned_abs()
+}

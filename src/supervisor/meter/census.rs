@@ -125,7 +125,7 @@ impl Taker<'_> {
             match FileType::from_raw_mode(stat.stx_mode.into()) {
                 _ if !self.seen.insert((device, stat.stx_ino)) => {}
                 FileType::Fifo => {
-                    self.census.buffers += PIPE_PAGES * rustix::param::page_size() as u64
+                    self.census.buffers += PIPE_PAGES * crate::sys::process::page_size()
                 }
                 FileType::Socket => {
                     self.census.descriptors_in_transit +=

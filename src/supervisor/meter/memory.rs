@@ -77,7 +77,7 @@ impl PageCounter {
         }
         let (least, most) = (memory.least.with(in_files), memory.most.with(in_files));
         let faults = job.iter().map(|process| process.own.faults).sum::<u64>();
-        let faulted = faults.saturating_sub(self.last.1) * rustix::param::page_size() as u64;
+        let faulted = faults.saturating_sub(self.last.1) * crate::sys::process::page_size();
         let has_grown_past_room = self.last.0 + faulted.min(hosts_growth) > room;
         let could_be_peak = most > self.peak && Instant::now() >= self.next_refinement;
         if job.len() > 1 && ((most > room && least <= room) || could_be_peak) {

@@ -115,8 +115,9 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
     let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
     let number =
         |field: usize| fields.get(field - 3).and_then(|text| text.parse().ok()).unwrap_or(0u64);
-    let time =
-        |ticks: u64| Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+    let time = |ticks: u64| {
+        Duration::from_millis(ticks * 1000 / crate::sys::process::clock_ticks_per_second())
+    };
     let spent = |user, minor_faults| Spent {
         cpu: time(number(user) + number(user + 1)),
         system: time(number(user + 1)),

@@ -143,7 +143,7 @@ impl Watchdog {
 fn watch(job: &Arc<Job>, brake: &Brake) -> io::Result<Limit> {
     let (limits, cores, in_cgroup) = (job.limits, cores(), job.in_cgroup);
     let (page_size, workspace_is_tmpfs) =
-        (rustix::param::page_size() as u64, job.folders.workspace_is_tmpfs);
+        (crate::sys::process::page_size(), job.folders.workspace_is_tmpfs);
     let terms = Terms {
         limits,
         cores,

@@ -268,9 +268,7 @@ fn crowd_that_undoes_its_pauses_is_stopped() {
 
 #[test]
 fn disk_counts_writes_that_cannot_be_paused() {
-    let scratch = Scratch::new();
-    scratch.probe(&with("--disk 256M"), "writers 48 2").ok();
-    scratch.probe(&with("--disk 16M"), "writers 48 2").hits("disk");
+    assert_binds("--disk", "16M", "256M", "writers 48 2");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Reaches all of a job's processes in a hundredth of the time that a scan takes. A job that leaves
+//! Reaches all of a job's processes in a small part of the time that a scan takes. A job that leaves
 //! the watchdog little of a core can still be timed and killed this way.
 
 use std::collections::BTreeMap;

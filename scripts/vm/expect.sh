@@ -49,7 +49,7 @@ make_documents() {
 # expect_memory_limit BACK-END CLIENT...: CLIENT is a command that runs a shell line as the application.
 expect_memory_limit() {
     expect "a job is stopped at its memory limit by the $1" "\"limit\": ?\"memory\".*\"budgets\": ?\"$1\"|\"budgets\": ?\"$1\".*\"limit\": ?\"memory\"" "${@:2}" \
-        "pdfx-exec run --report report.json --memory 16M -- sh -c 'dd if=/dev/zero bs=64M count=1 | sleep 30'; cat report.json"
+        "pdfx-exec run --report report.json --memory 16M -- sh -c 'dd if=/dev/zero bs=64M count=1 iflag=fullblock | sleep 30'; cat report.json"
 }
 
 # expect_ahead CLIENT...

@@ -123,9 +123,11 @@ impl Host {
         let breaches = filter::breaches(&witnessed);
         assert!(witnessed.stdout.starts_with("started") && breaches.is_empty(), "{witnessed:#?}");
 
-        // `dd` fills its buffer, and holds it while nobody reads.
-        self.run("--memory 16M -- sh -c 'dd if=/dev/zero bs=64M count=1 | sleep 30'")
-            .hits("memory");
+        // `dd` fills its buffer, even if a pause cuts a read short, and holds it while nobody reads.
+        self.run(
+            "--memory 16M -- sh -c 'dd if=/dev/zero bs=64M count=1 iflag=fullblock | sleep 30'",
+        )
+        .hits("memory");
 
         let (code, check) = self.check();
         assert!(code == 0 && check["ok"] == true, "{check:#}");

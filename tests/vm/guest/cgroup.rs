@@ -10,7 +10,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use super::{CALLERS, pdfx_as, scratch_for, with_job};
 use crate::support::{Ran, RunToEnd, Scratch, eventually, unique_seconds};
 
-const ALLOCATE_96M: &str = "dd if=/dev/zero of=/dev/null bs=96M count=1";
+const ALLOCATE_96M: &str = "dd if=/dev/zero of=/dev/null bs=96M count=1 iflag=fullblock";
 
 /// A folder as systemd delegates it: the caller is in `main`, and `jobs` is empty.
 struct Delegated {

@@ -26,7 +26,7 @@ const ALLOWED: &[&[Sysno]] = &[
     #[cfg(target_arch = "aarch64")]
     &[fstatat],
     // The caller, the job and its cgroup.
-    &[sendmsg, recvmsg, recvfrom, socketpair, ioctl, pidfd_send_signal, waitid, setpriority],
+    &[sendmsg, recvmsg, recvfrom, socketpair, ioctl, pidfd_send_signal, waitid, getpriority, setpriority],
     // A report that is too long for a packet.
     &[memfd_create, write],
     // These reach only the job, as the kernel lets us trace no process outside its user namespace.

@@ -122,6 +122,11 @@ fn ignoring_the_file_size_signal_does_not_hide_the_limit() {
 }
 
 #[test]
+fn blocking_the_file_size_signal_does_not_hide_the_limit() {
+    assert_binds("--file-size", "1M", "4M", "oversized-blocked 3");
+}
+
+#[test]
 fn workspace_on_a_tmpfs_counts_as_memory() {
     let run = |mount: &str, hold| {
         let command = format!("$PDFX run {} -- {} files 6 8 {hold}", with("--memory 24M"), probe());
@@ -259,6 +264,18 @@ fn supervisor_confines_itself() {
 #[test]
 fn crowd_that_fills_memory_at_one_moment_is_stopped() {
     assert_binds("--memory", "64M", "1G", "crowd 200 1");
+}
+
+#[test]
+fn many_processes_lose_priority_only_near_a_budget() {
+    let nicer_by = |memory: &str, probe_words: &str| {
+        // On one core, so that the same number is many on any host. A cgroup needs no such defence.
+        let run = format!("taskset 1 $PDFX run --memory {memory} -- {} {probe_words}", probe());
+        Scratch::new().host_sh(&run).ok()
+    };
+    assert_eq!(nicer_by("64M", "nearing 9 48 500"), "8\n");
+    assert_eq!(nicer_by("64M", "nearing 2 48 10"), "0\n");
+    assert_eq!(nicer_by("64G", "nearing 9 48 10"), "0\n");
 }
 
 #[test]

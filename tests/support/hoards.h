@@ -178,6 +178,25 @@ static int oversized(void) {
     return 0;
 }
 
+/* oversized-blocked MIB MILLISECONDS: blocks that signal instead, and closes the file. */
+static int oversized_blocked(void) {
+    sigset_t all;
+    sigfillset(&all), sigdelset(&all, SIGALRM), sigprocmask(SIG_BLOCK, &all, NULL);
+    oversized(), close_range(3, ~0U, 0);
+    return rest(number(1));
+}
+
+/* nearing CHILDREN MIB TIMES: they idle, while it fills and frees memory until it has become nicer.
+ * Prints by how much. */
+static int nearing(void) {
+    int before = getpriority(PRIO_PROCESS, 0), now = before;
+    for (int i = 0; i < number(0); i++)
+        if (must(spawn()) == 0) pause();
+    for (int i = 0; i < number(2) && now == before; i++, now = getpriority(PRIO_PROCESS, 0))
+        munmap(touch(number(1), MAP_PRIVATE), number(1) * MIB), rest(20);
+    return printf("%d\n", now - before) < 0;
+}
+
 /* crowd CHILDREN MIB MILLISECONDS: they take sessions, and then all fill memory at once, in a call that
  * SIGSTOP does not interrupt. */
 static int crowd(void) {

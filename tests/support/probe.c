@@ -329,6 +329,7 @@ int main(int count, char **words) {
         {"orphans", orphans}, {"transit", transit}, {"timers", timers}, {"sessions", sessions}, {"waking", waking},
         {"freed", freed}, {"untouched", untouched}, {"idle-sockets", idle_sockets}, {"interrupted", interrupted},
         {"oversized", oversized}, {"widen", widen}, {"memory", machine_memory}, {"watch", watch}, {"allocate", allocate},
+        {"oversized-blocked", oversized_blocked}, {"nearing", nearing},
         {"crowd", crowd}, {"swarm", swarm}, {"writers", writers}, {"ungrouped", ungrouped},
         {"oversized-child", oversized_child},
     };

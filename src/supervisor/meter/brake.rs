@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use super::host::Host;
+use super::processes::TO_THE_BACK;
 use super::roll::Roll;
 use super::verdict::{BUFFERS_PER_OBJECT, Usage};
 use super::watchdog::Job;
@@ -143,7 +144,7 @@ impl Brake {
             if has_more_threads && self.roll().has_new_crowd() {
                 // First, as that clears the cores with one syscall.
                 self.pause();
-                self.roll().demote();
+                self.roll().demote(TO_THE_BACK);
             }
 
             let filled = host.private.saturating_sub(before.private)
@@ -153,6 +154,9 @@ impl Brake {
             let is_running_out = room.is_none_or(|room| room < 2 * filled);
             if std::mem::replace(&mut scans, scan.number) != scan.number {
                 alarm = Alarm::Off;
+            }
+            if is_running_out && matches!(alarm, Alarm::Off) {
+                self.roll().lighten();
             }
             let must_pause = room.is_none() && (is_late || !matches!(alarm, Alarm::Off));
             if must_pause {

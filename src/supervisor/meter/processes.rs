@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustix::fs::CWD;
-use rustix::process::{Pid, setpriority_process};
+use rustix::process::{Pid, getpriority_process, setpriority_process};
 
 use super::{field, read, read_at, unless_gone};
 
@@ -16,7 +16,8 @@ const ORPHAN_ROUNDS: usize = 3;
 const STARVED_AFTER: Duration = Duration::from_millis(40);
 /// A crowd this many times as large could starve the next scan at any moment.
 const LARGE_CROWD: usize = 8;
-const LOWEST_PRIORITY: i32 = 19;
+/// Enough steps to reach the lowest priority from any other.
+pub const TO_THE_BACK: i32 = 40;
 
 #[derive(Debug, Clone, Default)]
 pub struct Process {
@@ -29,6 +30,8 @@ pub struct Process {
     pub is_running: bool,
     /// Whether the kernel reaps its children, whose counters are then lost.
     pub ignores_children: bool,
+    /// Whether the file size limit has stopped a write of its main thread, which blocks the signal.
+    pub hit_file_size: bool,
     pub own: Spent,
     /// By the children that it has waited for.
     pub reaped: Spent,
@@ -81,7 +84,7 @@ impl Scanner {
                     if self.crowd.is_some_and(|crowd| tasks.len() > crowd * factor) {
                         let new =
                             tasks[handled..].iter().filter(|task| self.demoted.insert(**task));
-                        new.copied().for_each(demote);
+                        new.for_each(|task| demote(*task, TO_THE_BACK));
                         handled = tasks.len();
                     }
                 }
@@ -97,10 +100,11 @@ impl Scanner {
     }
 }
 
-pub fn demote(thread: u32) {
+/// Makes a thread this much nicer than the watchdog.
+pub fn demote(thread: u32, steps: i32) {
     if let Some(thread) = Pid::from_raw(thread.cast_signed()) {
         // It may have ended.
-        let _ = setpriority_process(Some(thread), LOWEST_PRIORITY);
+        let _ = setpriority_process(Some(thread), getpriority_process(None).unwrap_or(0) + steps);
     }
 }
 
@@ -123,6 +127,7 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
         system: time(number(user + 1)),
         faults: number(minor_faults) + number(minor_faults + 2),
     };
+    let has_signal = |field, signal: i32| number(field) >> (signal - 1) & 1 == 1;
     let mut threads = vec![pid];
     if number(20) > 1
         && let Some(listing) = unless_gone(fs::read_dir(format!("{pid}/task")))?
@@ -137,7 +142,8 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
         folder: format!("{pid}/task/{live}").into(),
         threads: number(20),
         session: number(6),
-        ignores_children: number(33) >> (libc::SIGCHLD - 1) & 1 == 1,
+        ignores_children: has_signal(33, libc::SIGCHLD),
+        hit_file_size: has_signal(31, libc::SIGXFSZ),
         is_running: fields.first() == Some(&"R"),
         own: spent(14, 10),
         reaped: spent(16, 11),

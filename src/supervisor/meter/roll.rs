@@ -12,11 +12,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Signal, pidfd_send_signal};
 
 use super::processes::{crowd, demote};
-use super::{pidfd_of, read};
+use super::{cores, pidfd_of, read};
 use crate::sys::process::id_in_namespace;
 
 /// How many of the host's newest ids are tried.
 const MAX_NEW_IDS: usize = 4096;
+/// This many steps of niceness leave a thread less than half its share.
+const STEPS_TO_HALVE: i32 = 4;
 
 /// The processes that a scan found, and the host's newest id before it began.
 #[derive(Clone)]
@@ -65,8 +67,16 @@ impl Roll {
         self.new_ids().filter_map(cpu_time).nth(2 * crowd()).is_some()
     }
 
-    pub fn demote(&self) {
-        self.ids().filter(|id| self.is_member(*id)).for_each(demote);
+    pub fn demote(&self, steps: i32) {
+        self.ids().filter(|id| self.is_member(*id)).for_each(|id| demote(id, steps));
+    }
+
+    /// Leaves all the processes together no more of the CPU than four for each core would get.
+    pub fn lighten(&self) {
+        let per_core = self.call().count() / cores() as usize;
+        if let Some(doublings @ 1..) = (per_core / 2).checked_ilog2() {
+            self.demote(STEPS_TO_HALVE * doublings.cast_signed());
+        }
     }
 
     /// The CPU time that the processes have used since `before` was called.

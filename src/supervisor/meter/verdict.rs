@@ -301,6 +301,7 @@ impl Meter {
             // The dispatcher refuses sessions well before this, where it can.
             (self.usage.sessions > most_sessions + 64, Limit::Processes),
             (self.cpu.total > limits.cpu_time, Limit::CpuTime),
+            (processes.iter().any(|process| process.hit_file_size), Limit::FileSize),
             (
                 census.descriptors_in_transit > MOST_IN_TRANSIT || census.watches > MOST_WATCHES,
                 Limit::Descriptors,

@@ -9,6 +9,7 @@ pub use crate::planner::*;
 pub use crate::policy::units;
 pub use crate::protocol::*;
 pub use crate::sys::descriptors::claim_inherited;
+pub use crate::sys::entry::run_program;
 pub use crate::sys::process::is_ignored;
 pub use crate::workspace::Name;
 

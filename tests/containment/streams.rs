@@ -62,6 +62,24 @@ fn large_write_behind_a_small_one_reaches_the_tool() {
 }
 
 #[test]
+fn closed_streams_are_empty_and_no_file_takes_their_place() {
+    let scratch = Scratch::new();
+    let tool = "sh -c 'cat > seen && echo out && echo err >&2'";
+    scratch.host_sh(&format!("$PDFX run --report report -o seen -- {tool} <&- >&- 2>&-")).ok();
+    let report: serde_json::Value = serde_json::from_str(&scratch.read("report")).unwrap();
+    assert_eq!((&report["exit_code"], scratch.read("seen")), (&0.into(), String::new()));
+}
+
+#[test]
+fn own_message_to_a_reader_that_has_left_keeps_the_exit_status() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let scratch = Scratch::new();
+    let ended = scratch.pdfx("run", "-- no-such-tool").stderr(writer).status().unwrap();
+    assert_eq!(ended.code(), Some(127));
+}
+
+#[test]
 fn reader_that_leaves_ends_the_tool_as_usual() {
     let ran = Scratch::new().host_sh("($PDFX run -- yes; echo $? >&2) | head -1");
     assert_eq!((&*ran.stdout, &*ran.stderr), ("y\n", "141\n"));

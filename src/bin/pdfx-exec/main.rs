@@ -1,5 +1,8 @@
 //! Runs document tools on untrusted files, in a sandbox.
 
+// Only glibc gives Rust the arguments without its own `main`.
+#![cfg_attr(all(target_env = "gnu", not(test)), no_main)]
+
 mod batch;
 mod bwrap;
 mod check;
@@ -17,7 +20,6 @@ mod wrap;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::Path;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use pdfx_sandbox::internal::Context;
@@ -71,10 +73,18 @@ const EXAMPLE: &str = "Example:\n  pdfx-exec run -i upload.pdf -o upload.txt -- 
     Exit status: the tool's own; 128+N for signal N; 123 if an output is missing or unsafe; 124 for a\n\
     limit; 125 for bad usage or a failed sandbox; 126 or 127 if the program cannot be run or found.";
 
-fn main() -> ExitCode {
+#[cfg(all(target_env = "gnu", not(test)))]
+pdfx_sandbox::c_main!(pdfx_sandbox::internal::run_program(exit_status));
+
+#[cfg(any(not(target_env = "gnu"), test))]
+fn main() -> std::process::ExitCode {
+    exit_status().into()
+}
+
+fn exit_status() -> u8 {
     pdfx_sandbox::Error::name_flags();
     if let Some(status) = stand_in() {
-        return status.into();
+        return status;
     }
     let status = command_line().and_then(|line| match parse(line) {
         Ok(cli) => dispatch(cli),
@@ -83,7 +93,7 @@ fn main() -> ExitCode {
             Ok(check::usage_status(&error))
         }
     });
-    status.inspect_err(complain).unwrap_or(check::SANDBOX_FAILED).into()
+    status.inspect_err(complain).unwrap_or(check::SANDBOX_FAILED)
 }
 
 fn parse(line: Vec<OsString>) -> Result<Cli, clap::Error> {

@@ -99,7 +99,7 @@ fn exit_status() -> u8 {
 fn parse(line: Vec<OsString>) -> Result<Cli, clap::Error> {
     if let [_, subcommand, words @ ..] = &line[..]
         && subcommand == "run"
-        && let Some(args) = run::Args::without_policy(words)
+        && let Some(args) = run::Args::from_plain(words)
     {
         return Ok(Cli::Run(args));
     }

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::{Args as _, FromArgMatches};
 use pdfx_sandbox::internal::{Context, without_launcher};
 use pdfx_sandbox::task::{Client, Done, Executor, ReportFile, Streams, Task};
 use pdfx_sandbox::{Command, ErrorKind, Outcome, Policy, Result, Sandbox, Wanted};
@@ -12,7 +11,7 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use crate::options::{ConnectArgs, FileArgs, PolicyArgs};
 use crate::{interrupt, usage};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 pub struct Args {
     #[command(flatten)]
     job: JobArgs,
@@ -21,7 +20,7 @@ pub struct Args {
 }
 
 /// What `explain` takes too.
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 pub struct JobArgs {
     #[command(flatten)]
     task: TaskArgs,
@@ -29,7 +28,7 @@ pub struct JobArgs {
     policy: PolicyArgs,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 struct TaskArgs {
     /// The program, looked up on PATH, and its arguments. No shell is involved
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
@@ -45,23 +44,32 @@ struct TaskArgs {
 }
 
 impl Args {
-    /// Reads a line that has no flag of the policy. Those are most of what clap would have to build,
-    /// and a server's clients seldom pass one. Any other line, and any mistake, gives `None`.
-    pub fn without_policy(words: &[OsString]) -> Option<Self> {
-        let parser = clap::Command::new("run").no_binary_name(true).disable_help_flag(true);
-        let parser = ConnectArgs::augment_args(TaskArgs::augment_args(parser));
-        let is_known = |flag: &str| {
-            parser.get_arguments().any(|known| match flag.strip_prefix('-') {
-                Some(long) => known.get_long() == Some(long),
-                None => flag.chars().eq(known.get_short()),
-            })
-        };
-        let ours = words.iter().take_while(|word| *word != "--");
-        ours.filter_map(|word| word.to_str()?.strip_prefix('-')).all(is_known).then_some(())?;
-        let mut found = parser.try_get_matches_from(words).ok()?;
-        let task = TaskArgs::from_arg_matches_mut(&mut found).ok()?;
-        let connect = ConnectArgs::from_arg_matches_mut(&mut found).ok()?;
-        Some(Self { job: JobArgs { task, policy: PolicyArgs::default() }, connect })
+    /// Reads the usual line of a server's client, for which clap would take 5% of a short job. Any
+    /// other line, and any mistake, gives `None` and is left to clap.
+    pub fn from_plain(words: &[OsString]) -> Option<Self> {
+        let (ours, command) = words.split_at(words.iter().position(|word| word == "--")?);
+        let (mut args, mut ours) = (Self::default(), ours.iter().map(|word| word.to_str()));
+        let task = &mut args.job.task;
+        task.command = command[1..].into();
+        while let Some(word) = ours.next() {
+            let (flag, mut joined) =
+                word?.split_once('=').map_or((word?, None), |(flag, value)| (flag, Some(value)));
+            let is_joined = joined.is_some();
+            let mut value = || {
+                let value = match is_joined {
+                    true => joined.take(),
+                    false => ours.next()?.filter(|next| !next.starts_with('-')),
+                };
+                value.filter(|value| !value.is_empty()).map(PathBuf::from)
+            };
+            let is_taken = match flag {
+                "--connect" => args.connect.connect.replace(value()?).is_none(),
+                "--die-with-parent" => !std::mem::replace(&mut task.die_with_parent, true),
+                _ => task.files.take(flag, value)?,
+            };
+            (is_taken && joined.is_none()).then_some(())?;
+        }
+        (!task.command.is_empty()).then_some(args)
     }
 }
 
@@ -82,7 +90,7 @@ impl TaskArgs {
             inputs: self.files.inputs()?,
             command: self.command.clone(),
             outputs: self.files.outputs(|name| Wanted::parse(name))?,
-            output_dir: self.files.output_dir.clone(),
+            output_dir: self.files.output_dir(),
             replace: self.files.replace(),
         })
     }
@@ -146,4 +154,32 @@ pub fn reported(
     let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
     tell(&done);
     reported.map(|()| done.exit_status())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::Cli;
+
+    #[test]
+    fn plain_lines_mean_what_they_do_to_clap() {
+        let choices = "--connect --connect=s --die-with-parent --die-with-parent=x -i -i=a -ia --input --input=a=b \
+            --input-as --input-as=a -o --output=-x --optional-output --output-dir --output-dir= --overwrite \
+            --report --report=r --timeout=1s --dry-run -- - -x a b c=d ";
+        let (choices, mut plain) = (Vec::from_iter(choices.split(' ')), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let mut words = Vec::from_iter((0..5).map(|_| choices[random.usize(..choices.len())]));
+            words.insert(random.usize(..=5), "--");
+            let words = Vec::from_iter(words.into_iter().map(OsString::from));
+            let Some(ours) = Args::from_plain(&words) else { continue };
+            plain += usize::from(words[0] != "--" && words[1] != "--");
+            let line = [&["pdfx-exec".into(), "run".into()], &words[..]].concat();
+            let Ok(Cli::Run(claps)) = Cli::try_parse_from(line) else { panic!("{words:?}") };
+            assert_eq!(format!("{ours:?}"), format!("{claps:?}"), "{words:?}");
+        }
+        assert!(plain > 400, "{plain}");
+    }
 }

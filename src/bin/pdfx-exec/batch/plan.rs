@@ -66,7 +66,7 @@ impl Plan {
             None => common_folder(&current_dir, &args.each),
         });
         let shared = args.files.inputs()?;
-        let places = [Some(absolute(&current_dir, &args.files.output_dir)), mirrored.clone()];
+        let places = [Some(absolute(&current_dir, &args.files.output_dir())), mirrored.clone()];
         Ok(Self {
             recipe: Recipe::new(args, policy, &shared, &outputs, &places),
             outputs,
@@ -75,7 +75,7 @@ impl Plan {
             shared,
             ok_status: args.ok_status.clone(),
             shard: args.shard,
-            output_dir: args.files.output_dir.clone(),
+            output_dir: args.files.output_dir(),
             current_dir,
             mirrored,
         })

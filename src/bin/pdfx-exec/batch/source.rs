@@ -44,7 +44,7 @@ impl Source {
             list: args.from.as_deref().map(|path| List::open(path, args.null)).transpose()?,
             recursive: args.recursive,
             follow_links: args.follow_links,
-            output_dir: has_outputs.then(|| args.files.output_dir.clone()),
+            output_dir: has_outputs.then(|| args.files.output_dir()),
             reports: reports.filter_map(|path| path.canonicalize().ok()).collect(),
         })
     }

@@ -7,12 +7,12 @@ use pdfx_sandbox::{Error, ErrorKind, Result, Sandbox};
 
 use super::PolicyArgs;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Server")]
 pub struct ConnectArgs {
     /// Use the server on this socket; options can then only tighten its policy [default: PDFX_SOCKET, if set]
     #[arg(long, value_name = "PATH")]
-    connect: Option<PathBuf>,
+    pub connect: Option<PathBuf>,
 }
 
 impl ConnectArgs {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use pdfx_sandbox::task::Input;
 use pdfx_sandbox::{Replace, Result, Wanted};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Files")]
 pub struct FileArgs {
     /// Copy a file or folder into /work under its base name
@@ -21,9 +21,9 @@ pub struct FileArgs {
     /// As --output, but it may match nothing
     #[arg(long, value_name = "NAME")]
     optional_output: Vec<OsString>,
-    /// Where outputs are delivered
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    pub output_dir: PathBuf,
+    /// Where outputs are delivered [default: .]
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
     /// Always replace existing files [default: only a literal name, after exit 0]
     #[arg(long)]
     overwrite: bool,
@@ -33,6 +33,25 @@ pub struct FileArgs {
 }
 
 impl FileArgs {
+    /// Takes one flag without clap. `false` means that it was given before, and may not be repeated.
+    pub fn take(&mut self, flag: &str, mut value: impl FnMut() -> Option<PathBuf>) -> Option<bool> {
+        match flag {
+            "-i" | "--input" => self.input.push(value()?),
+            "--input-as" => self.input_as.extend([value()?, value()?]),
+            "-o" | "--output" => self.output.push(value()?.into()),
+            "--optional-output" => self.optional_output.push(value()?.into()),
+            "--output-dir" => return Some(self.output_dir.replace(value()?).is_none()),
+            "--overwrite" => return Some(!std::mem::replace(&mut self.overwrite, true)),
+            "--report" => return Some(self.report.replace(value()?).is_none()),
+            _ => return None,
+        }
+        Some(true)
+    }
+
+    pub fn output_dir(&self) -> PathBuf {
+        self.output_dir.clone().unwrap_or(".".into())
+    }
+
     /// `parse` reads each name of `--output` and `--optional-output`.
     pub fn outputs(&self, parse: impl Fn(&OsString) -> Result<Wanted>) -> Result<Vec<Wanted>> {
         let optional = self.optional_output.iter().map(|name| parse(name).map(Wanted::optional));

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 
 use crate::usage;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Sandbox")]
 pub struct PolicyArgs {
     /// Read options from a TOML file with the same names; flags win
@@ -118,7 +118,7 @@ macro_rules! placeholder {
 
 macro_rules! limit_args {
     ($(#[$doc:meta] $name:ident $key:literal: $value:ty as $unit:ident = $default:expr,)*) => {
-        #[derive(clap::Args, Default)]
+        #[derive(clap::Args, Debug, Default)]
         struct LimitArgs {$(
             #[$doc]
             #[arg(long, value_name = placeholder!($unit), value_parser = $unit::parse, help_heading = BUDGETS)]

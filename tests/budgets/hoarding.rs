@@ -268,14 +268,15 @@ fn crowd_that_fills_memory_at_one_moment_is_stopped() {
 
 #[test]
 fn many_processes_lose_priority_only_near_a_budget() {
-    let nicer_by = |memory: &str, probe_words: &str| {
-        // On one core, so that the same number is many on any host. A cgroup needs no such defence.
-        let run = format!("taskset 1 $PDFX run --memory {memory} -- {} {probe_words}", probe());
+    let nicer_by = |disk: &str, probe_words: &str| {
+        let options = with(&format!("--memory 64G --disk {disk}"));
+        // On one core, so that the same number is many on any host.
+        let run = format!("taskset 1 $PDFX run {options} -- {} {probe_words}", probe());
         Scratch::new().host_sh(&run).ok()
     };
-    assert_eq!(nicer_by("64M", "nearing 9 48 500"), "8\n");
-    assert_eq!(nicer_by("64M", "nearing 2 48 10"), "0\n");
-    assert_eq!(nicer_by("64G", "nearing 9 48 10"), "0\n");
+    assert_eq!(nicer_by("64M", "nearing 9 48 50"), "8\n");
+    assert_eq!(nicer_by("64M", "nearing 2 48 2"), "0\n");
+    assert_eq!(nicer_by("64G", "nearing 9 48 2"), "0\n");
 }
 
 #[test]

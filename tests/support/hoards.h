@@ -186,14 +186,16 @@ static int oversized_blocked(void) {
     return rest(number(1));
 }
 
-/* nearing CHILDREN MIB TIMES: they idle, while it fills and frees memory until it has become nicer.
+/* nearing CHILDREN MIB TIMES: they idle, while it takes and frees disk room until it has become nicer.
  * Prints by how much. */
 static int nearing(void) {
     int before = getpriority(PRIO_PROCESS, 0), now = before;
     for (int i = 0; i < number(0); i++)
         if (must(spawn()) == 0) pause();
-    for (int i = 0; i < number(2) && now == before; i++, now = getpriority(PRIO_PROCESS, 0))
-        munmap(touch(number(1), MAP_PRIVATE), number(1) * MIB), rest(20);
+    for (int i = 0; i < number(2) && now == before; i++, now = getpriority(PRIO_PROCESS, 0)) {
+        int fd = unlinked_file(0);
+        posix_fallocate(fd, 0, number(1) * MIB), rest(150), close(fd), rest(150);
+    }
     return printf("%d\n", now - before) < 0;
 }
 

@@ -1,6 +1,6 @@
 //! Chooses which commands to keep started: those that came twice, the most recently used first.
 
-use std::sync::{Arc, Condvar, Mutex, Weak};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::held::{Held, Key};
@@ -28,7 +28,7 @@ const TICK: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub struct Ahead {
     most: usize,
-    cores: usize,
+    cores: LazyLock<usize>,
     /// `None` once the sandbox is closed.
     state: Mutex<Option<State>>,
     changed: Condvar,
@@ -85,7 +85,8 @@ impl Known {
 impl Ahead {
     pub fn new(most: usize) -> Self {
         let state = State { commands: Vec::new(), running: 0, calm_at: Instant::now() };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores =
+            LazyLock::<usize>::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         Self { most, cores, state: Mutex::new(Some(state)), changed: Condvar::new() }
     }
 
@@ -180,7 +181,7 @@ impl Ahead {
             discarded.extend(known.started.drain(share.min(known.started.len())..));
             let due = known.not_before.max(state.calm_at);
             if known.started.len() < share
-                && state.running < self.cores
+                && state.running < *self.cores
                 && next.as_ref().is_none_or(|(first, ..)| due < *first)
             {
                 next = Some((due, known.key.clone(), known.program.clone()));
@@ -218,7 +219,7 @@ impl Drop for Ticket {
             known.allow_start_at(now + AFTER_JOB);
         });
         if let Some(state) = lock(&ahead.state).as_mut() {
-            if state.running >= ahead.cores {
+            if state.running >= *ahead.cores {
                 state.calm_at = now + AFTER_LOAD;
             }
             state.running -= 1;

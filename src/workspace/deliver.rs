@@ -35,7 +35,6 @@ pub enum Replace {
 pub enum Empty {
     Replace,
     /// It is written in place: a library that made a temporary file may still have it open.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Fill,
 }
 

@@ -4,6 +4,7 @@
 //! descriptor, one name at a time, and only while no process of the job is alive.
 
 mod deliver;
+mod glob;
 mod handover;
 mod inputs;
 mod kept;
@@ -29,7 +30,7 @@ pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
 pub use store::Store;
 #[cfg(feature = "cli")]
-pub use {deliver::Empty, outputs::Snapshot, outputs::glob};
+pub use {deliver::Empty, glob::Glob, outputs::Snapshot};
 
 use crate::error::{Context, ErrorKind, Result};
 use crate::policy::{Limits, User};

@@ -7,17 +7,16 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx};
 use rustix::io::Errno;
 
+use super::glob::{GLOB_CHARACTERS, Glob};
 use super::tree::{self, Next, file_type};
 use super::{Name, Stamp, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
 
 /// Outputs are listed from at most this many folders deep.
 const MAX_DEPTH: usize = 64;
-const GLOB_CHARACTERS: [char; 4] = ['*', '?', '[', '{'];
 
 /// A plain file in the workspace. The tool chose its name, so treat that as untrusted text.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,35 +32,21 @@ pub struct OutputFile {
 #[derive(Debug, Clone)]
 pub struct Wanted {
     pub(super) name: Name,
-    pub(super) pattern: Option<GlobMatcher>,
-    /// The pattern's parts that start with a dot. Only these match a dot file or folder.
-    dot_parts: GlobSet,
+    pub(super) pattern: Option<Glob>,
     is_optional: bool,
-}
-
-/// `None` for a plain name. One that does not parse, such as `a[1.txt`, can only be meant as a name.
-pub fn glob(text: &Path) -> Option<GlobMatcher> {
-    let text = text.to_str().filter(|text| text.contains(GLOB_CHARACTERS))?;
-    let glob = GlobBuilder::new(text).literal_separator(true).build().ok()?;
-    GlobSet::new([&glob]).is_ok().then(|| glob.compile_matcher())
 }
 
 impl Wanted {
     /// A name with `*`, `?`, `[` or `{` in it is a pattern. It also stands for a file of just that name.
     pub fn parse(text: impl AsRef<OsStr>) -> Result<Self> {
-        let mut wanted = Self::literal(text)?;
-        wanted.pattern = glob(wanted.as_path());
-        if let Some(pattern) = wanted.as_path().to_str().filter(|_| wanted.is_pattern()) {
-            let dot_parts = pattern.split('/').filter(|part| part.starts_with('.'));
-            wanted.dot_parts = GlobSet::new(dot_parts.flat_map(Glob::new)).unwrap_or_default();
-        }
-        Ok(wanted)
+        let wanted = Self::literal(text)?;
+        Ok(Self { pattern: Glob::parse(wanted.as_path()), ..wanted })
     }
 
     /// Just this name, whatever characters it holds.
     pub fn literal(name: impl AsRef<OsStr>) -> Result<Self> {
         let name = Name::new(name.as_ref().as_ref(), ErrorKind::Usage)?;
-        Ok(Self { name, pattern: None, dot_parts: GlobSet::empty(), is_optional: false })
+        Ok(Self { name, pattern: None, is_optional: false })
     }
 
     /// Lets it match nothing. What it does match is checked as usual.
@@ -88,14 +73,7 @@ impl Wanted {
     /// Whether it stands for an output of this name. As in a shell, a pattern matches a name that
     /// starts with a dot only if it spells that dot.
     pub fn matches(&self, name: &Path) -> bool {
-        let is_spelled = |part: &OsStr| {
-            !part.as_encoded_bytes().starts_with(b".") || self.dot_parts.is_match(part)
-        };
-        name == self.as_path()
-            || self
-                .pattern
-                .as_ref()
-                .is_some_and(|glob| glob.is_match(name) && name.iter().all(is_spelled))
+        name == self.as_path() || self.pattern.as_ref().is_some_and(|glob| glob.matches(name))
     }
 
     /// The folder that holds all that it stands for, relative to the workspace. It may be empty.
@@ -235,7 +213,7 @@ impl Workspace {
 
     /// The names that `wanted` stands for. Each is a plain file.
     pub fn select(&self, wanted: &[Wanted]) -> Result<Vec<Name>> {
-        let has_dots = wanted.iter().any(|wanted| !wanted.dot_parts.is_empty());
+        let has_dots = wanted.iter().flat_map(|wanted| &wanted.pattern).any(Glob::has_dots);
         let changes = if wanted.iter().any(Wanted::is_pattern) {
             self.changes(has_dots)?
         } else {

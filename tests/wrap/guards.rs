@@ -65,6 +65,18 @@ fn deliver_replaces_only_by_exact_name_or_with_overwrite() {
 }
 
 #[test]
+fn deliver_pattern_matches_only_the_dots_that_it_spells() {
+    let plant = |name: &str| {
+        let script = format!("mkdir -p out/.cache; echo new > out/.cache/{name}");
+        attempt(Way::Alone, "--deliver 'out/.cache/*'", &script)
+    };
+    plant("thumb").0.ok();
+    let (ran, has_changed) = plant(".hidden");
+    assert!(!has_changed);
+    ran.fails(123, "--deliver");
+}
+
+#[test]
 fn failed_tool_replaces_nothing_and_no_tool_changes_its_script() {
     for way in SANDBOXED {
         let (ran, has_changed) = attempt(way, "", "echo bad > 12.pdf; exit 7");

@@ -5,12 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use globset::GlobMatcher;
-
 use super::survey::{Found, Named, Survey};
 use super::tables::{self, lists, lists_in_any_case, split_extension};
 use super::words::Role;
 use crate::planner::{HOME, SCRATCH};
+use crate::workspace::Glob;
 
 /// How far the line accounts for a file. Each allows more than those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,11 +30,11 @@ pub struct Asked {
     /// Without one, the pattern is for a file's name in any folder.
     pub folder: Option<PathBuf>,
     pub text: PathBuf,
-    pub glob: Option<GlobMatcher>,
+    pub glob: Option<Glob>,
 }
 
 impl Asked {
-    /// As for `run`, a pattern replaces no file, and matches a dot file only if it spells the dot.
+    /// As for `run`, a pattern replaces no file.
     pub fn claim(&self, path: &Path) -> Option<Claim> {
         let name = match &self.folder {
             Some(folder) => path.strip_prefix(folder).ok()?,
@@ -44,9 +43,7 @@ impl Asked {
         if name == self.text {
             return Some(Claim::Named);
         }
-        let has_dot = |path: &Path| path.iter().any(|part| bytes(part).starts_with(b"."));
-        let matches = self.glob.as_ref()?.is_match(name);
-        (matches && (!has_dot(name) || has_dot(&self.text))).then_some(Claim::Follows)
+        self.glob.as_ref()?.matches(name).then_some(Claim::Follows)
     }
 }
 

@@ -17,7 +17,7 @@ use super::words::{self, Host, List, Place, Role, as_path};
 use crate::error::Context;
 use crate::task::usage;
 use crate::task::wire::Text;
-use crate::workspace::glob;
+use crate::workspace::Glob;
 use crate::{ErrorKind, Result};
 
 const MAX_LIST_BYTES: u64 = 4 << 20;
@@ -100,13 +100,13 @@ impl Survey {
     }
 
     fn ask(&mut self, text: &Path) -> Result<()> {
-        let mut asked = Asked { folder: None, text: text.into(), glob: glob(text) };
+        let mut asked = Asked { folder: None, text: text.into(), glob: Glob::parse(text) };
         if text.as_os_str().as_bytes().contains(&b'/') {
             let way = Way::find(&self.directory, text)
                 .ok_or_else(|| usage(format!("nothing can be delivered to {text:?}")))?;
             self.lay(&way, text.is_absolute());
             let text = if way.is_folder() { "**".into() } else { way.rest };
-            asked = Asked { folder: Some(way.folder), glob: glob(&text), text };
+            asked = Asked { folder: Some(way.folder), glob: Glob::parse(&text), text };
         }
         self.asked.push(asked);
         Ok(())
@@ -139,13 +139,13 @@ impl Survey {
     fn expand(&mut self, path: &Path, way: &Way) {
         let numbered = Pattern::printf(way.rest.as_os_str().as_bytes())
             .filter(|pattern| pattern.is_numbered() && self.tool.starts_with(b"ff"));
-        let glob = glob(&way.rest);
+        let glob = Glob::parse(&way.rest);
         if numbered.is_none() && glob.is_none() {
             return;
         }
         for name in way.folder.read_dir().into_iter().flatten().flatten().map(|it| it.file_name()) {
             let matches = numbered.as_ref().is_some_and(|it| it.matches(name.as_bytes()))
-                || glob.as_ref().is_some_and(|glob| glob.is_match(&name));
+                || glob.as_ref().is_some_and(|glob| glob.matches(name.as_ref()));
             if matches && !name.as_bytes().starts_with(b".") {
                 self.mention(&path.with_file_name(name), Place::PIECE);
             }

@@ -4,7 +4,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::ahead::Ahead;
 use super::connection::Connection;
@@ -185,51 +185,57 @@ impl Command {
         self.job.while_idle(|job| {
             let (plans, limits) = (job.plans.clone(), self.limits(job.workspace.limits)?);
             let (program, exec) = self.resolve(&plans.blueprint, &limits)?;
-            let budgets = Budgets::of(&job.backend);
             let is_plain = self.layout.is_none() && tracing == Tracing::Off;
-            let stdin = stdio[0].descriptor(rustix::stdio::stdin()).cannot(ErrorKind::Stream, "read stdin")?;
+            let stdin = stdio[0].descriptor(rustix::stdio::stdin());
+            let stdin = stdin.cannot(ErrorKind::Stream, "read stdin")?;
             let stdin = stdin.and_then(|stdin| PlainFile::new(stdin, &limits));
-            let (stdin_bytes, deadline) = (stdin.as_ref().map_or(0, |file| file.bytes), started.saturating_add(limits.timeout));
+            let stdin_bytes = stdin.as_ref().map_or(0, |file| file.bytes);
+            let deadline = started.saturating_add(limits.timeout);
+            let budgets = Budgets::of(&job.backend);
             let run = |connection, pipes, file, warm, ahead| {
-                let span = tracing::info_span!(parent: &self.job.span, "command", program = ?program.path, warm, ahead);
-                let conditions = Conditions { started, limits, warm, ahead, plans: plans.clone(), budgets, span };
+                let (parent, program, plans) = (&self.job.span, &program.path, plans.clone());
+                let span = tracing::info_span!(parent: parent, "command", ?program, warm, ahead);
+                let conditions = Conditions { started, limits, warm, ahead, plans, budgets, span };
                 Running::new(self.job.clone(), connection, pipes, stdio, file, conditions)
             };
 
             let pool = job.pool.upgrade().filter(|_| is_plain);
-            let (mut ticket, held) = pool.as_ref().and_then(|pool| {
-                Ahead::take(pool, Key::new(job, &program, &exec, limits, stdin.is_some(), self.client)?, &program)
-            }).unzip();
+            let taken = pool.as_ref().and_then(|pool| {
+                let key = Key::new(job, &program, &exec, limits, stdin.is_some(), self.client)?;
+                Ahead::take(pool, key, &program)
+            });
+            let (mut ticket, held) = taken.unzip();
             if let (Some(mut held), Some(known), Some(pool)) = (held.flatten(), &mut ticket, pool) {
                 let key = known.key.clone();
                 if let Some(file) = held.claim(job, &key, deadline, stdin.as_ref()) {
                     let Held { connection, pipes, resources: mut spare, .. } = held;
                     // The warm sandbox belongs to the folder that the job has left.
                     spare.warm = job.warm.take();
-                    let running = run(connection, pipes, file, true, true)?.begin(&Control::Resume, &self.future, ticket)?;
-                    if spare.warm.is_some() && spare.workspace.release(&key.listing).is_ok() {
-                        pool.put_back(spare);
-                    }
+                    let running = run(connection, pipes, file, true, true)?;
+                    let running = running.begin(&Control::Resume, &self.future, ticket)?;
+                    pool.put_back(spare, &key.listing);
                     return Ok((running, plans, program));
                 }
                 known.gained = Some(false);
                 held.discard();
             }
 
-            let suits = is_plain && plans.blueprint.files.suits_any_sandbox(&program);
-            let parked = job.warm.take().filter(|warm| suits && Instant::now() < warm.expiry && warm.connection.is_waiting());
+            let parked = job.take_warm(&program).filter(|_| is_plain);
             let warm = parked.is_some();
             let (connection, pipes) = match parked {
                 Some(warm) => (warm.connection, warm.pipes),
                 None => {
-                    let traced = (tracing == Tracing::On).then(|| plans.blueprint.watching_filter(Watched::LookUps));
+                    let traced = (tracing == Tracing::On)
+                        .then(|| plans.blueprint.watching_filter(Watched::LookUps));
                     Connection::launch(job, &program, self.layout.as_deref(), traced.transpose()?)?
                 }
             };
             let file = stdin.and_then(|stdin| stdin.copy_to(Blank::new(&job.workspace).ok()?));
-            let begin = Begin { exec, limits, deadline, provided: job.workspace.begin(stdin_bytes)?, hold: None };
+            let provided = job.workspace.begin(stdin_bytes)?;
+            let begin =
+                Control::Begin(Begin { exec, limits, deadline, provided, hold: None }.into());
             let running = run(connection, pipes, file, warm, false)?;
-            Ok((running.begin(&Control::Begin(Box::new(begin)), &self.future, ticket)?, plans, program))
+            Ok((running.begin(&begin, &self.future, ticket)?, plans, program))
         })
     }
 

@@ -12,8 +12,9 @@ use super::connection::{Connection, Pipes};
 use super::plans::Plans;
 use crate::error::Result;
 use crate::lock;
+use crate::planner::Program;
 use crate::policy::Policy;
-use crate::workspace::Workspace;
+use crate::workspace::{Listing, Workspace};
 
 /// A warm sandbox is replaced after this long, so that a package upgrade is picked up.
 const WARM_LIFE: Duration = Duration::from_secs(10);
@@ -58,6 +59,13 @@ impl Resources {
     fn cold(plans: Arc<Plans>, backend: Arc<Backend>, policy: &Policy) -> Result<Self> {
         let workspace = backend.workspace(&plans.blueprint, policy.limits_in_force())?;
         Ok(Self { warm: None, workspace, plans, pool: Weak::new(), in_use: None, backend })
+    }
+
+    /// The warm sandbox, if it can still serve `program`. In any case, no later command gets it.
+    pub fn take_warm(&mut self, program: &Program) -> Option<WarmSandbox> {
+        let suits =
+            !self.life_left().is_zero() && self.plans.blueprint.files.suits_any_sandbox(program);
+        self.warm.take().filter(|warm| suits && warm.connection.is_waiting())
     }
 
     fn life_left(&self) -> Duration {
@@ -142,10 +150,12 @@ impl Pool {
         }
     }
 
-    /// Takes back the oldest sandbox, from a job that has not used it.
-    pub fn put_back(&self, warm: Resources) {
-        if let Some(ready) =
-            lock(&self.ready).as_mut().filter(|ready| ready.len() < self.options.warm)
+    /// Takes back the oldest sandbox, from a job that has not used it. `inputs` have left its folder.
+    pub fn put_back(&self, mut warm: Resources, inputs: &Listing) {
+        if warm.warm.is_some()
+            && warm.workspace.release(inputs).is_ok()
+            && let Some(ready) =
+                lock(&self.ready).as_mut().filter(|ready| ready.len() < self.options.warm)
         {
             ready.push_front(warm);
         }

@@ -89,7 +89,7 @@ pub fn overshoot(bench: &Bench) {
     let hosts_growth = std::cell::Cell::new(0.0);
     let memory = |_: &serde_json::Value| hosts_growth.get() / MIB;
     type Reached<'a> = &'a dyn Fn(&serde_json::Value) -> f64;
-    let cases: [(&str, &str, &str, Reached<'_>); 15] = [
+    let cases: [(&str, &str, &str, Reached<'_>); 16] = [
         ("--timeout 200ms", "burn 2 5000", "ms", &usage("wall_ms", 1.0)),
         ("--timeout 1s", "burn 1000 200", "ms", &usage("wall_ms", 1.0)),
         ("--cpu-time 500ms", "burn 6 2000", "ms", &usage("cpu_ms", 1.0)),
@@ -99,6 +99,7 @@ pub fn overshoot(bench: &Bench) {
         ("--memory 256M", "hog 500 8 1000", "MiB", &memory),
         ("--memory 256M", "crowd 400 8 1000", "MiB", &memory),
         ("--memory 256M", "crowd 38 100 1000", "MiB", &memory),
+        ("--memory 256M", "crowd 7 500 1000", "MiB", &memory),
         ("--memory 256M", "swarm 500 8 1000", "MiB", &memory),
         ("--disk 64M", "writers 100 40", "MiB", &kept("du -sm job | cut -f1")),
         ("--memory 2G", "hog 0 4096 1000", "MiB", &memory),

@@ -156,6 +156,7 @@ impl Brake {
                 alarm = Alarm::Off;
             }
             if is_running_out && matches!(alarm, Alarm::Off) {
+                // What follows must get a core within milliseconds.
                 self.roll().lighten();
             }
             let must_pause = room.is_none() && (is_late || !matches!(alarm, Alarm::Off));

@@ -3,7 +3,6 @@
 //!
 //! A scan can wait for a lock that the tool holds, so this has threads that read nothing of the job's.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -12,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use super::alarm::{Alarm, Pause};
 use super::host::Host;
 use super::processes::TO_THE_BACK;
 use super::roll::Roll;
@@ -34,6 +34,8 @@ const FAULTED_PER_MS: u64 = 8 * MIB;
 const CROWD_STACKS: u64 = MIB / 2;
 /// A paused job that uses this much time on each core has defeated the pause.
 const DEFIANCE: Duration = Duration::from_millis(4);
+/// How many looks a scan waits for such a job.
+const MAX_LOOKS_GIVEN: u32 = 8;
 
 pub struct Brake {
     job: Arc<Job>,
@@ -42,6 +44,7 @@ pub struct Brake {
     reporter: Channel,
     pub scanner: OnceLock<Thread>,
     last: Mutex<LastScan>,
+    alarm: Mutex<Alarm>,
     roll: Mutex<Roll>,
     /// Expires when a look is overdue.
     missed: TimerFd,
@@ -54,18 +57,8 @@ pub enum Duty {
     Standby,
 }
 
-/// What has been done about growth that may have put the job over, while no scan has ended.
-enum Alarm {
-    Off,
-    ScanAsked,
-    /// With each process's CPU time at that moment.
-    Paused(BTreeMap<u32, Duration>),
-}
-
 #[derive(Clone, Copy)]
 pub struct LastScan {
-    number: u64,
-    is_paused: bool,
     pub host: Host,
     pub usage: Usage,
 }
@@ -80,11 +73,11 @@ impl Brake {
         let disk_room = Tally { bytes: job.limits.disk, entries: job.limits.files, ..Tally::NONE };
         let memory_room = if job.in_cgroup { u64::MAX } else { job.limits.memory };
         let usage = Usage { memory_room, disk_room, ..Usage::default() };
-        let last =
-            Mutex::new(LastScan { number: 0, is_paused: false, host: job.host_at_start, usage });
+        let last = Mutex::new(LastScan { host: job.host_at_start, usage });
+        let alarm = Mutex::new(Alarm::Off);
         let roll = Mutex::new(Roll::new(job.init)?);
         let missed = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
-        Ok(Self { job, link, reporter, scanner: OnceLock::new(), last, roll, missed })
+        Ok(Self { job, link, reporter, scanner: OnceLock::new(), last, alarm, roll, missed })
     }
 
     pub fn found(&self, processes: Arc<[u32]>, newest_id: u32) {
@@ -107,21 +100,73 @@ impl Brake {
         *lock(&self.last)
     }
 
-    pub fn after_scan(&self, host: Host, usage: Usage, is_paused: bool) {
-        let scan = LastScan { number: self.last_scan().number + 1, is_paused, host, usage };
-        if std::mem::replace(&mut *lock(&self.last), scan).is_paused || is_paused {
-            self.signal(if is_paused { libc::SIGSTOP } else { libc::SIGCONT });
+    pub fn after_scan(&self, began: Instant, scan: LastScan, wants_pause: bool) {
+        *lock(&self.last) = scan;
+        let (before, now) = self.change(|alarm| alarm.after_scan(began, wants_pause));
+        if before.is_paused() || now.is_paused() {
+            self.pause_or_resume();
         }
     }
 
-    /// Until the next scan ends.
-    fn pause(&self) {
-        lock(&self.last).is_paused = true;
-        self.signal(libc::SIGSTOP);
-        // A scan that ended just now may have sent its signal first.
-        if !self.last_scan().is_paused {
-            self.signal(libc::SIGCONT);
+    /// Holds a scan back while a job that may be over runs on in its pause. The scan would use up the
+    /// watchdog's share of the CPU, and so delay the look that ends the job.
+    pub fn give_way(&self) {
+        let Alarm::Paused(pause) = lock(&self.alarm).clone() else { return };
+        let is_at_rest = |_| {
+            let times = self.roll().call().collect();
+            thread::sleep(HURRIED_WAIT);
+            self.roll().used_since(&times) < HURRIED_WAIT / 2
+        };
+        if pause.times.get().is_some() {
+            pause.given_way.call_once(|| _ = (0..MAX_LOOKS_GIVEN).any(is_at_rest));
         }
+    }
+
+    /// Returns the alarm before and after.
+    fn change(&self, step: impl FnOnce(&Alarm) -> Alarm) -> (Alarm, Alarm) {
+        let mut alarm = lock(&self.alarm);
+        let next = step(&alarm);
+        (std::mem::replace(&mut alarm, next.clone()), next)
+    }
+
+    fn pause_or_resume(&self) {
+        let mut sent = None;
+        // Another thread may change the alarm meanwhile, and send its signal first.
+        loop {
+            let signal = if lock(&self.alarm).is_paused() { libc::SIGSTOP } else { libc::SIGCONT };
+            if sent.replace(signal) == Some(signal) {
+                return;
+            }
+            self.signal(signal);
+        }
+    }
+
+    fn is_defied(&self, pause: &Arc<Pause>) -> bool {
+        pause.times.get().is_some_and(|times| self.roll().used_since(times) > DEFIANCE * cores())
+            // A scan that has ended meanwhile has resumed the job.
+            && matches!(&*lock(&self.alarm), Alarm::Paused(now) if Arc::ptr_eq(now, pause))
+    }
+
+    /// For a job that is running out of room. Returns the limit at which it must end, if it must.
+    fn escalate(&self, host: &Host, may_be_over: bool, is_late: bool) -> Option<Limit> {
+        let (before, now) = self.change(|alarm| alarm.after_look(may_be_over, is_late));
+        if let Alarm::Off = before {
+            // What follows must get a core within milliseconds.
+            self.roll().lighten();
+        }
+        if let (Alarm::Paused(pause), true) = (now, may_be_over) {
+            if let Some(limit) = self.last_scan().far_past(host)
+                && self.is_defied(&pause)
+            {
+                return Some(limit);
+            }
+            // Each time, as a job can resume itself.
+            self.pause_or_resume();
+            if pause.times.get().is_none() {
+                let _ = pause.times.set(self.roll().call().collect());
+            }
+        }
+        None
     }
 
     /// Never under a lock: init often takes the core, and the sender can then wait long for it.
@@ -133,7 +178,7 @@ impl Brake {
     /// When the job may be over, asks for a scan. If that takes long, or if the job's threads delay
     /// even this one, pauses the job until the scan is done.
     pub fn watch(&self, duty: Duty) {
-        let (mut due, mut alarm, mut scans) = (Instant::now(), Alarm::Off, 0);
+        let mut due = Instant::now();
         let (mut before, mut stacks) = (self.job.host_at_start, self.job.host_at_start.stacks);
         loop {
             // A scan meets an error too, and reports it.
@@ -143,41 +188,18 @@ impl Brake {
             stacks = if has_more_threads { host.stacks } else { stacks.min(host.stacks) };
             if has_more_threads && self.roll().has_new_crowd() {
                 // First, as that clears the cores with one syscall.
-                self.pause();
+                self.change(|alarm| alarm.after_look(true, true));
+                self.pause_or_resume();
                 self.roll().demote(TO_THE_BACK);
             }
 
             let filled = host.private.saturating_sub(before.private)
                 + host.disk.bytes.saturating_sub(before.disk.bytes);
             let room = lock(&self.last).room(&host);
-            let scan = self.last_scan();
             let is_running_out = room.is_none_or(|room| room < 2 * filled);
-            if std::mem::replace(&mut scans, scan.number) != scan.number {
-                alarm = Alarm::Off;
+            if is_running_out && let Some(limit) = self.escalate(&host, room.is_none(), is_late) {
+                return self.stop(Ok(limit));
             }
-            if is_running_out && matches!(alarm, Alarm::Off) {
-                // What follows must get a core within milliseconds.
-                self.roll().lighten();
-            }
-            let must_pause = room.is_none() && (is_late || !matches!(alarm, Alarm::Off));
-            if must_pause {
-                self.pause();
-            }
-            alarm = match alarm {
-                Alarm::Paused(times) => match scan.far_past(&host) {
-                    // A scan that has ended meanwhile has resumed the job.
-                    Some(limit)
-                        if self.roll().used_since(&times) > DEFIANCE * cores()
-                            && self.last_scan().number == scans =>
-                    {
-                        return self.stop(Ok(limit));
-                    }
-                    _ => Alarm::Paused(times),
-                },
-                _ if must_pause => Alarm::Paused(self.roll().call().collect()),
-                _ if is_running_out => Alarm::ScanAsked,
-                _ => Alarm::Off,
-            };
             if is_running_out || has_more_threads {
                 self.scanner.get().inspect(|scanner| scanner.unpark());
             }

@@ -49,16 +49,18 @@ impl PageCounter {
         Self { next_refinement: Instant::now(), peak: 0, last: (0, 0) }
     }
 
-    /// `room` is the budget for these pages and `in_files`.
+    /// `room` is the budget for these pages and `in_files`. `give_way` is called before each read.
     pub fn count(
         &mut self,
         job: &[Process],
         in_files: u64,
         room: u64,
         hosts_growth: u64,
+        give_way: impl Fn(),
     ) -> io::Result<Memory> {
+        let each = || job.iter().inspect(|_| give_way());
         let (mut memory, mut tables) = (Memory::default(), 0);
-        for process in job {
+        for process in each() {
             let status = read(process.folder.join("status"))?;
             let [anonymous, swapped, page_tables, shared, files] =
                 ["RssAnon:", "VmSwap:", "VmPTE:", "RssShmem:", "RssFile:"]
@@ -81,14 +83,14 @@ impl PageCounter {
         let has_grown_past_room = self.last.0 + faulted.min(hosts_growth) > room;
         let could_be_peak = most > self.peak && Instant::now() >= self.next_refinement;
         if job.len() > 1 && ((most > room && least <= room) || could_be_peak) {
-            let (exact, cost) = costed(|| proportional(job, tables));
+            let (exact, cost) = costed(|| proportional(each(), tables));
             self.next_refinement = Instant::now() + cost * REFINING_SHARE;
             let mut exact = exact?;
             // Between `vfork` and exec, two processes show the same pages in full. That passes.
             // A job that is seen to grow gets no time for this second look.
             if exact.with(in_files) > self.peak.min(room) && !has_grown_past_room {
                 std::thread::sleep(Duration::from_millis(2));
-                exact = std::cmp::min_by_key(exact, proportional(job, tables)?, |pages| {
+                exact = std::cmp::min_by_key(exact, proportional(each(), tables)?, |pages| {
                     pages.with(in_files)
                 });
             }
@@ -102,7 +104,7 @@ impl PageCounter {
 }
 
 /// Each page is divided among the processes that map it. This is slow.
-fn proportional(job: &[Process], tables: u64) -> io::Result<Pages> {
+fn proportional<'a>(job: impl Iterator<Item = &'a Process>, tables: u64) -> io::Result<Pages> {
     let mut pages = Pages { private: tables, shared: 0 };
     for process in job {
         let rollup = read(process.folder.join("smaps_rollup"))?;

@@ -4,6 +4,7 @@
 //! the job's processes. A census counts its files and kernel objects, takes as long as the tool makes
 //! it take, and so has a thread of its own. `verdict` turns what they found into a decision.
 
+mod alarm;
 mod brake;
 mod census;
 mod cpu;

@@ -155,6 +155,7 @@ fn watch(job: &Arc<Job>, brake: &Brake) -> io::Result<Limit> {
     let mut meter = Meter::new(terms, job.host_at_start);
     let mut sampler = Sampler {
         job,
+        brake,
         scanner: Scanner::new(job.init, job.ids_are_ours),
         pages: PageCounter::new(),
         written: 0,
@@ -166,7 +167,7 @@ fn watch(job: &Arc<Job>, brake: &Brake) -> io::Result<Limit> {
             let readings = lock(&job.readings);
             (readings.sessions_when_short, readings.allocated.0)
         };
-        let last = brake.last_scan();
+        let (began, last) = (Instant::now(), brake.last_scan());
         let (sample, cost) = costed(|| sampler.take(due, granted.1, last));
         let mut sample = sample?;
         sample.census_is_exact &= was_paused;
@@ -197,7 +198,7 @@ fn watch(job: &Arc<Job>, brake: &Brake) -> io::Result<Limit> {
         if let Verdict::Stop(limit) = verdict {
             return Ok(limit);
         }
-        brake.after_scan(sample.host, usage, was_paused);
+        brake.after_scan(began, LastScan { host: sample.host, usage }, was_paused);
         let census_thread = match &mut census_thread {
             Some(thread) => thread,
             none => none.insert(start_censuses(job.clone())?),
@@ -261,6 +262,7 @@ fn start_censuses(job: Arc<Job>) -> io::Result<Thread> {
 
 struct Sampler<'a> {
     job: &'a Job,
+    brake: &'a Brake,
     scanner: Scanner,
     pages: PageCounter,
     written: u64,
@@ -293,6 +295,7 @@ impl Sampler<'_> {
             scratch.max(usage.in_files),
             room,
             host.private.saturating_sub(last.host.private),
+            || self.brake.give_way(),
         )?;
         let at = protocol::now() - self.job.began;
         Ok(Sample {

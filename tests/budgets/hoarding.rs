@@ -272,11 +272,12 @@ fn many_processes_lose_priority_only_near_a_budget() {
         let options = with(&format!("--memory 64G --disk {disk}"));
         // On one core, so that the same number is many on any host.
         let run = format!("taskset 1 $PDFX run {options} -- {} {probe_words}", probe());
-        Scratch::new().host_sh(&run).ok()
+        Scratch::new().host_sh(&run).ok().trim().parse::<i32>().unwrap()
     };
-    assert_eq!(nicer_by("64M", "nearing 9 48 50"), "8\n");
-    assert_eq!(nicer_by("64M", "nearing 2 48 2"), "0\n");
-    assert_eq!(nicer_by("64G", "nearing 9 48 2"), "0\n");
+    // A neighbour's writes can bring the first step while only some of the children are there.
+    assert!(matches!(nicer_by("64M", "nearing 9 48 50"), 4 | 8));
+    assert_eq!(nicer_by("64M", "nearing 2 48 2"), 0);
+    assert_eq!(nicer_by("64G", "nearing 9 48 2"), 0);
 }
 
 #[test]

@@ -19,9 +19,13 @@ pub struct Pause {
 }
 
 impl Alarm {
-    fn pause() -> Self {
+    fn new_pause() -> Self {
         let (times, given_way) = (OnceLock::new(), Once::new());
         Self::Paused(Arc::new(Pause { since: Instant::now(), times, given_way }))
+    }
+
+    pub fn paused(&self) -> Self {
+        if self.is_paused() { self.clone() } else { Self::new_pause() }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -32,19 +36,15 @@ impl Alarm {
     pub fn after_scan(&self, began: Instant, wants_pause: bool) -> Self {
         match self {
             Self::Paused(pause) if pause.since > began => self.clone(),
-            _ if wants_pause => Self::pause(),
+            _ if wants_pause => Self::new_pause(),
             _ => Self::Off,
         }
     }
 
     /// A job that may be over is paused if a scan is awaited already, or if this look came late.
     pub fn after_look(&self, may_be_over: bool, is_late: bool) -> Self {
-        match self {
-            Self::Paused(_) => self.clone(),
-            Self::ScanAsked if may_be_over => Self::pause(),
-            _ if may_be_over && is_late => Self::pause(),
-            _ => Self::ScanAsked,
-        }
+        let must_pause = may_be_over && (is_late || matches!(self, Self::ScanAsked));
+        if must_pause || self.is_paused() { self.paused() } else { Self::ScanAsked }
     }
 }
 
@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn only_a_scan_that_began_in_a_pause_ends_it() {
         let earlier = Instant::now() - Duration::from_millis(1);
-        let paused = Alarm::pause();
+        let paused = Alarm::Off.paused();
         assert!(paused.after_scan(earlier, false).is_paused());
         assert!(matches!(paused.after_scan(Instant::now(), false), Alarm::Off));
         assert!(paused.after_scan(Instant::now(), true).is_paused());

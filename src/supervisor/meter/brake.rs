@@ -188,7 +188,7 @@ impl Brake {
             stacks = if has_more_threads { host.stacks } else { stacks.min(host.stacks) };
             if has_more_threads && self.roll().has_new_crowd() {
                 // First, as that clears the cores with one syscall.
-                self.change(|alarm| alarm.after_look(true, true));
+                self.change(Alarm::paused);
                 self.pause_or_resume();
                 self.roll().demote(TO_THE_BACK);
             }

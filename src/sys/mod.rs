@@ -9,6 +9,7 @@ pub mod process;
 #[cfg(feature = "tokio")]
 pub mod reactor;
 pub mod seccomp;
+pub mod stat;
 
 use rustix::io::Errno;
 

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::planner::view::FileView;
+use crate::sys::stat::Stat;
 
 /// Its real path. After an upgrade, that of the file that replaced it.
 pub fn executable() -> Option<PathBuf> {
@@ -23,9 +24,5 @@ pub fn is_shared(view: &FileView, executable: &Path) -> bool {
 
 fn holds_this_code() -> Option<bool> {
     let stat = fs::read("/proc/self/stat").ok()?;
-    // Fields 26 and 27 of proc(5): where the kernel loaded the executable's code.
-    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-    let mut code = after_name.split_whitespace().skip(23).map(str::parse::<usize>);
-    let code = code.next()?.ok()?..code.next()?.ok()?;
-    Some(code.contains(&(holds_this_code as *const ()).addr()))
+    Some(Stat::parse(&stat).code().contains(&(holds_this_code as *const ()).addr()))
 }

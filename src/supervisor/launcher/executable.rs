@@ -65,16 +65,7 @@ fn own_executable() -> Result<&'static Path> {
     let stat = fs::read("/proc/self/stat")
         .cannot_at(ErrorKind::UnsupportedHost, "read", "/proc/self/stat")
         .map_err(|error| error.with_hint("the sandbox needs /proc to be mounted"))?;
-    // Fields 26 and 27 of proc(5): where the kernel loaded the code of that very file.
-    let stat = String::from_utf8_lossy(&stat);
-    let mut code = stat
-        .rsplit(')')
-        .next()
-        .unwrap_or_default()
-        .split_whitespace()
-        .skip(23)
-        .map(|field| field.parse().unwrap_or(0));
-    let code = code.next().unwrap_or(0)..code.next().unwrap_or(0);
+    let code = sys::stat::Stat::parse(&stat).code();
     match sys::entry::constructor_address() {
         Some(address) if code.contains(&address) => Ok(OWN_EXECUTABLE.as_ref()),
         _ => Err(needs_helper("this library is not linked into it, as in a cdylib")),

@@ -9,6 +9,7 @@ use rustix::fs::CWD;
 use rustix::process::{Pid, getpriority_process, setpriority_process};
 
 use super::{field, read, read_at, unless_gone};
+use crate::sys::stat::Stat;
 
 /// How often init's children are listed again, for those that lost their parent meanwhile.
 const ORPHAN_ROUNDS: usize = 3;
@@ -30,7 +31,6 @@ pub struct Process {
     pub is_running: bool,
     /// Whether the kernel reaps its children, whose counters are then lost.
     pub ignores_children: bool,
-    /// Whether the file size limit has stopped a write of its main thread, which blocks the signal.
     pub hit_file_size: bool,
     pub own: Spent,
     /// By the children that it has waited for.
@@ -115,10 +115,8 @@ pub fn children(pid: u32, thread: u32) -> io::Result<Vec<u32>> {
 
 fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
     let Some(stat) = read_at(CWD, format!("{pid}/stat"))? else { return Ok(None) };
-    // The name before the last `)` is the tool's to choose. Fields are numbered as in proc(5).
-    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    let number =
-        |field: usize| fields.get(field - 3).and_then(|text| text.parse().ok()).unwrap_or(0u64);
+    let stat = Stat::parse(stat.as_bytes());
+    let number = |field| stat.number(field);
     let time = |ticks: u64| {
         Duration::from_millis(ticks * 1000 / crate::sys::process::clock_ticks_per_second())
     };
@@ -127,7 +125,6 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
         system: time(number(user + 1)),
         faults: number(minor_faults) + number(minor_faults + 2),
     };
-    let has_signal = |field, signal: i32| number(field) >> (signal - 1) & 1 == 1;
     let mut threads = vec![pid];
     if number(20) > 1
         && let Some(listing) = unless_gone(fs::read_dir(format!("{pid}/task")))?
@@ -135,16 +132,16 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
         threads =
             listing.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
     }
-    let main_has_exited = fields.first() == Some(&"Z");
+    let main_has_exited = stat.state() == Some(b'Z');
     let live = threads.iter().find(|thread| !main_has_exited || **thread != pid).unwrap_or(&pid);
     let process = Process {
         identity: (pid, number(22)),
         folder: format!("{pid}/task/{live}").into(),
         threads: number(20),
         session: number(6),
-        ignores_children: has_signal(33, libc::SIGCHLD),
-        hit_file_size: has_signal(31, libc::SIGXFSZ),
-        is_running: fields.first() == Some(&"R"),
+        ignores_children: stat.ignores_children(),
+        hit_file_size: stat.hit_file_size(),
+        is_running: stat.state() == Some(b'R'),
         own: spent(14, 10),
         reaped: spent(16, 11),
     };

@@ -46,13 +46,24 @@ mirror() {
         die "this needs a Debian host on which \`apt-get update\` has run"
 }
 
+# once FOLDER COMMAND...
+# Has COMMAND make FOLDER anew, unless the same command has done so.
+once() {
+    local stamp=$1.made
+    [[ -e $stamp && $(<"$stamp") == "${*:2}" ]] && return
+    rm -rf "$1" "$stamp"
+    "${@:2}"
+    echo "${*:2}" >"$stamp"
+}
+
 # unpack FOLDER SUITE ARCH PACKAGE...
 # Unpacks Debian packages and all that they depend on into FOLDER, once. Nothing is installed.
-unpack() {
+unpack() { once "$1" unpack_now "$@"; }
+
+unpack_now() {
     local folder=$1 suite=$2 arch=$3 package name
     shift 3
-    [[ -e $folder.packages && $(<"$folder.packages") == "$*" ]] && return
-    rm -rf "$folder" "$folder.debs"
+    rm -rf "$folder.debs"
     mkdir -p "$folder"/usr/{bin,sbin,lib,lib64} "$folder.debs/partial"
     for name in bin sbin lib lib64; do ln -s "usr/$name" "$folder/$name"; done
     private_apt "$suite" "$arch" -o "Dir::Cache::Archives=$folder.debs" \
@@ -62,7 +73,6 @@ unpack() {
             --exclude=./usr/share/{doc,info,locale,man} --exclude=gconv
     done
     rm -r "$folder.debs"
-    echo "$*" >"$folder.packages"
 }
 
 # unpacked_command FOLDER PROGRAM
@@ -74,16 +84,22 @@ unpacked_command() {
     unpacked=("$libraries"/ld-linux-*.so.* --library-path "$libraries:$libraries/systemd" "$1/$2")
 }
 
-# conda_tools NAME PACKAGE...
-# Installs conda-forge packages in $tools/NAME, once.
-conda_tools() {
-    local folder=$tools/$1
-    shift
-    [[ -e $folder.packages && $(<"$folder.packages") == "$*" ]] && return
-    command -v micromamba >/dev/null || die "install micromamba, which fetches $*"
-    rm -rf "$folder"
-    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@"
-    echo "$*" >"$folder.packages"
+# conda_tools, npm_tools or python_tools NAME PACKAGE...
+# Each installs packages in $tools/NAME, once.
+conda_tools() { once "$tools/$1" conda_install "$tools/$1" "${@:2}"; }
+npm_tools() { once "$tools/$1" npm_install "$tools/$1" "${@:2}"; }
+python_tools() { once "$tools/$1" venv_install "$tools/$1" "${@:2}"; }
+
+conda_install() {
+    command -v micromamba >/dev/null || die "install micromamba, which fetches ${*:2}"
+    micromamba create --quiet --yes --channel conda-forge --prefix "$@"
+}
+
+npm_install() { npm install --silent --no-audit --no-fund --prefix "$@"; }
+
+venv_install() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 
 # Puts the oldest supported Rust first on PATH, with the standard libraries of two other targets.

@@ -14,16 +14,16 @@ declare -rA ENGINE_SUITE=([docker]=trixie [podman]=trixie [docker-testing]=forky
 is_engine() { [[ ${ENGINE_SUITE[$1]-} ]]; }
 
 # bootstrap SUITE TARGET PACKAGE...: installs Debian in a folder or a .tar, once.
-bootstrap() {
+bootstrap() { once "$2" bootstrap_now "$@"; }
+
+bootstrap_now() {
     local suite=$1 target=$2
     shift 2
-    [[ -e $target.packages && $(<"$target.packages") == "$*" ]] && return
-    rm -rf "$target" "$engines/$suite.disk"
+    rm -rf "$engines/$suite.disk"
     # It uses the host's mirror, and so the host's rules for that mirror.
     unshare --mount mmdebstrap --aptopt="$(apt-config dump Acquire::Check-Valid-Until; echo 'Acquire::Retries "3";')" \
         --quiet --variant=apt --dpkgopt=force-unsafe-io --include="apt $*" \
         --dpkgopt='path-exclude=/usr/share/'{doc,locale,man}'/*' "$suite" "$target" "deb $(mirror Debian) $suite main"
-    echo "$*" >"$target.packages"
 }
 
 fetch_engine() {

@@ -17,7 +17,12 @@ const MAX_BYTES: u64 = 1 << 20;
 impl Policy {
     /// Reads a policy file of at most 1 MiB. Relative paths in it are relative to the file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::from_file_with_keys(path.as_ref()).map(|(policy, _)| policy)
+    }
+
+    /// Also returns the keys that the file sets, be it to their defaults.
+    #[doc(hidden)]
+    pub fn from_file_with_keys(path: &Path) -> Result<(Self, Vec<String>)> {
         let mut bytes = Vec::new();
         let absolute = File::open(path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
@@ -31,14 +36,15 @@ impl Policy {
         }
         let text =
             str::from_utf8(&bytes).map_err(|error| invalid(format!(" is not UTF-8: {error}")))?;
-        let mut policy = parse(text).map_err(|problem| invalid(format!(", {problem}")))?;
+        let (mut policy, keys) = parse(text).map_err(|problem| invalid(format!(", {problem}")))?;
         policy.anchor(absolute.parent().unwrap_or(&absolute));
-        Ok(policy)
+        Ok((policy, keys))
     }
 
     /// Reads the text of a policy file.
     pub fn from_toml(text: &str) -> Result<Self> {
         parse(text)
+            .map(|(policy, _)| policy)
             .map_err(|problem| Error::new(ErrorKind::InvalidPolicy, format!("policy, {problem}")))
     }
 
@@ -68,7 +74,7 @@ impl Policy {
     }
 }
 
-fn parse(text: &str) -> Result<Policy, String> {
+fn parse(text: &str) -> Result<(Policy, Vec<String>), String> {
     let at = |span: Option<Range<usize>>, message: &str| {
         let start = span.map_or(0, |span| span.start);
         let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
@@ -76,8 +82,10 @@ fn parse(text: &str) -> Result<Policy, String> {
     };
     let located = |error: toml::de::Error| at(error.span(), error.message());
     let table = DeTable::parse(text).map_err(located)?;
+    let mut keys = Vec::new();
     for key in table.get_ref().keys() {
         Policy::check_key(key.get_ref()).map_err(|problem| at(Some(key.span()), &problem))?;
+        keys.push(key.get_ref().to_string());
     }
     let mut policy = Policy::deserialize(Deserializer::from(table)).map_err(located)?;
     let single = [&mut policy.workspace, &mut policy.home_template, &mut policy.cgroup];
@@ -87,7 +95,7 @@ fn parse(text: &str) -> Result<Policy, String> {
             at(start.map(|start| start..start), &format!("{path:?}: {why}"))
         })?;
     }
-    Ok(policy)
+    Ok((policy, keys))
 }
 
 /// The keys that serde accepts, which it lists when it meets an unknown one.

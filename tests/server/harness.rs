@@ -113,6 +113,11 @@ impl Served {
         fs::read_dir(format!("/proc/{}/{folder}", self.process.0.id())).unwrap().count()
     }
 
+    pub fn peak_kib(&self) -> u32 {
+        let script = format!("awk '/VmHWM/ {{print $2}}' /proc/{}/status", self.process.0.id());
+        self.host_sh(&script).ok().trim().parse().unwrap()
+    }
+
     /// The workspaces of jobs and warm sandboxes.
     pub fn workspaces(&self) -> String {
         self.host_sh("find tmp -mindepth 3 -maxdepth 3").stdout

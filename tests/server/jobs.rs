@@ -57,6 +57,9 @@ fn streams_can_be_files_pipes_sockets_and_terminals() {
     }
     assert_eq!(served.host_sh(&format!("{run} yes | head -1")).ok(), "y\n");
     served.host_sh(&format!("{run} echo > /dev/full")).fails(125, "cannot write stdout");
+    let write = format!("{run} head -c 100k /dev/zero > out");
+    served.host_sh(&format!("ulimit -f 1000; {write}")).ok();
+    served.host_sh(&format!("ulimit -f 10; {write}")).fails(125, "cannot write stdout");
     assert_eq!(served.host_sh(&format!("script -qec '{run} echo tty' /dev/null")).ok(), "tty\r\n");
 
     let (mut ours, theirs) = UnixStream::pair().unwrap();
@@ -89,6 +92,38 @@ fn signal_to_the_client_reaches_the_tool() {
     assert_eq!(client.code(), Some(143));
     let printed = std::io::read_to_string(client.0.stdout.take().unwrap()).unwrap();
     assert_eq!(json!([printed, served.report("a")["status"]]), json!(["caught\n", "cancelled"]));
+}
+
+#[test]
+fn signals_end_a_client_whose_own_message_is_stuck() {
+    let served = Served::new("");
+    let (_unread, mut stderr) = std::io::pipe().unwrap();
+    stderr.write_all(&vec![0; rustix::pipe::fcntl_getpipe_size(&stderr).unwrap()]).unwrap();
+    let mut command =
+        served.pdfx("run", "--connect socket --report a.json --timeout 50ms -- sleep 30");
+    let mut client = Owned::start(command.stderr(stderr));
+    eventually("its job has ended", || served.join("a.json").exists());
+    eventually("it ends", || {
+        client.signal(Signal::TERM);
+        client.0.try_wait().unwrap().is_some()
+    });
+    assert_eq!(client.code(), Some(143));
+}
+
+#[test]
+fn batch_runs_a_failed_file_again_once_the_servers_policy_has_changed() {
+    let scratch = Scratch::new();
+    scratch.write("in/a", "");
+    let batch = "$PDFX batch --connect socket --report log.jsonl --resume --each in -- head -c 2k /dev/zero > /dev/null";
+    let resume = |options: &str| {
+        let served = Served::new(options);
+        let link = format!("ln -sf {:?} socket", served.join("socket"));
+        let code = scratch.host_sh(&format!("{link}; {batch}")).code;
+        (code == 0, served.status()["outcomes"]["limit"] == 1)
+    };
+    assert_eq!(resume("--max-stdout 1k"), (false, true));
+    assert_eq!(resume("--max-stdout 1k"), (false, false));
+    assert_eq!(resume("--max-stdout 1M"), (true, false));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Starting and stopping, of servers and of clients.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 
+use pdfx_sandbox::task::wire::{Connection, MAX_DESCRIPTORS};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -38,6 +40,38 @@ fn killed_server_gives_every_client_a_retryable_error_and_no_output() {
     }
     assert!(!served.join("out").exists());
     eventually("the tool is gone", || processes_with(&seconds).is_empty());
+}
+
+#[test]
+fn server_that_dies_during_delivery_leaves_whole_outputs_and_a_retryable_error() {
+    let scratch = Scratch::new();
+    let listener = UnixListener::bind(scratch.join("socket")).unwrap();
+    let source = scratch.write("source", "whole");
+    let names = Vec::from_iter((0..=MAX_DESCRIPTORS).map(|number| format!("{number:02}.txt")));
+    let server = std::thread::spawn(move || {
+        let connection = Connection::new(listener.accept().unwrap().0.into()).unwrap();
+        connection.receive::<Value>(|_, _| Ok(())).unwrap();
+        let outcome = json!({"ending": {"exited": 0}, "reason": "", "facts": {}});
+        let files = [(); MAX_DESCRIPTORS].map(|()| File::open(&source).unwrap().into());
+        let reply = json!({"done": {"done": {"outcome": outcome}, "outputs": names}});
+        connection.send(&reply, &files).unwrap();
+    });
+    let ran = scratch.sh(&format!("{CONNECT} -o *.txt"), "true").fails(125, "lost the server");
+    server.join().unwrap();
+    assert_eq!(error_of(&ran.report), json!(["server_unavailable", true]));
+    let listed = ran.report["outputs"].as_array().unwrap().len();
+    assert_eq!(scratch.host_sh("cat *.txt").stdout, "whole".repeat(listed));
+}
+
+#[test]
+fn second_signal_ends_the_grace_period() {
+    let mut served = Served::new("--grace 1h");
+    let mut client = served.running("a", "", "echo ready; cat");
+    served.process.signal(Signal::TERM);
+    eventually("it takes no more jobs", || !served.join("socket").exists());
+    assert!(client.0.try_wait().unwrap().is_none());
+    served.stop();
+    assert_eq!(client.code(), Some(125));
 }
 
 #[test]

@@ -119,7 +119,16 @@ fn large_inputs_outputs_and_streams_take_none_of_the_servers_memory() {
     let served = Served::new("");
     let script = "head -c 80M /dev/zero > in; $PDFX run --connect socket -i in -o out -- sh -c 'cat in; mv in out' | cmp - in && cmp in out";
     served.host_sh(script).ok();
-    let peak = served
-        .host_sh(&format!("awk '/VmHWM/ {{print $2}}' /proc/{}/status", served.process.0.id()));
-    assert!(peak.ok().trim().parse::<u32>().unwrap() < 64 << 10);
+    assert!(served.peak_kib() < 64 << 10);
+}
+
+#[test]
+fn request_that_is_large_once_parsed_takes_little_of_the_servers_memory() {
+    let served = Served::new("");
+    let connection = served.connection();
+    let policy = json!({"hide": vec![json!({"": 0}); 100_000]});
+    connection.send(&json!({"job": {"command": ["true"], "policy": policy}}), &[]).unwrap();
+    let reply = connection.receive::<serde_json::Value>(|_, _| Ok(())).unwrap().0;
+    assert!(reply.to_string().contains("longer than 32 KiB"), "{reply}");
+    assert!(served.peak_kib() < 64 << 10);
 }

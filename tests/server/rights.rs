@@ -43,6 +43,31 @@ fn client_may_tighten_the_policy_and_never_loosen_it() {
 }
 
 #[test]
+fn client_can_tighten_a_key_to_its_default_even_through_a_pipe() {
+    let scratch = Scratch::new();
+    let shown = scratch.write("shown/file", "file\n");
+    let served =
+        Served::by(scratch, "exec $PDFX serve --socket socket --network --ro shown -e A=a");
+    let seen = |policy: &str| {
+        let script = format!("readlink /proc/self/ns/net; echo $A; cat {shown:?}; exit 0");
+        let run = format!("$PDFX run {CONNECT} --policy /dev/stdin -- sh -c '{script}'");
+        served.host_sh(&format!("echo '{policy}' | {run}")).stdout
+    };
+    let hosts = served.host_sh("readlink /proc/self/ns/net").ok();
+    assert_eq!(seen(""), format!("{hosts}a\nfile\n"));
+    assert_eq!(seen("ro = []"), format!("{hosts}a\n"));
+    assert_eq!(seen("env = []"), format!("{hosts}\nfile\n"));
+    let alone = seen("network = false");
+    assert!(alone.ends_with("]\na\nfile\n") && !alone.starts_with(&hosts), "{alone}");
+}
+
+#[test]
+fn only_the_server_decides_to_keep_workspaces_in_its_memory() {
+    Served::new("").job("--in-memory", "true").fails(125, "cannot ask for --in-memory");
+    Served::new("--in-memory").job("--in-memory", "true").ok();
+}
+
+#[test]
 fn tool_gets_the_servers_variables_and_only_those_that_the_client_sets() {
     let served = Served::by(
         Scratch::new(),

@@ -1,6 +1,7 @@
 //! SIGINT, SIGTERM and SIGHUP: passed on to every job, after which all is cleaned up as usual.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
@@ -38,7 +39,12 @@ pub fn block() -> Result<Blocked> {
     Ok(Blocked(signals))
 }
 
+/// A second call does nothing.
 pub fn listen(signals: Blocked) -> Result<()> {
+    static IS_LISTENING: AtomicBool = AtomicBool::new(false);
+    if IS_LISTENING.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
     listen_for(signals, PATIENCE, || ())
 }
 

@@ -152,6 +152,10 @@ pub fn reported(
     let report = report.map(|path| ReportFile::create(path, workspace)).transpose()?;
     let done = interrupt::block().and_then(work).unwrap_or_else(Done::from);
     let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
+    if done.exit_status() != 0 || done.discarded.is_some() {
+        // Our message can block on a full stderr, and a server's client no longer reads its signals.
+        let _ = interrupt::block().and_then(interrupt::listen);
+    }
     tell(&done);
     reported.map(|()| done.exit_status())
 }

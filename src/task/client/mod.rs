@@ -40,7 +40,10 @@ impl Client {
     /// `policy` holds the keys that the user set. Nothing is connected yet.
     pub fn new(socket: PathBuf, mut policy: Map<String, Value>) -> Self {
         // The variables go to the command, so that the server never looks up a name in its own.
-        let entries = policy.remove("env").map(serde_json::from_value::<Vec<Text>>);
+        // An empty list stays, and takes the server's variables away.
+        let has_entries = policy.get("env").is_some_and(|env| env.get(0).is_some());
+        let entries = has_entries.then(|| policy.remove("env")).flatten();
+        let entries = entries.map(serde_json::from_value::<Vec<Text>>);
         let env = entries.into_iter().flatten().flatten().filter_map(variable).collect();
         Self { socket, policy, env, signals: None }
     }
@@ -134,6 +137,7 @@ impl Client {
                     false,
                 ),
                 io::ErrorKind::InvalidFilename => ("a socket's path has at most 107 bytes", false),
+                io::ErrorKind::NotADirectory => ("check the socket's path", false),
                 _ => ("start one with `pdfx-exec serve --socket PATH`", true),
             };
             Problem { hint: Some(hint.into()), retryable, ..Problem::server_unavailable(message) }

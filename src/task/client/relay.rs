@@ -12,6 +12,7 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::fs::{self, FileType, MemfdFlags};
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use crate::error::Context;
 use crate::task::wire::{Connection, Passable};
@@ -94,7 +95,9 @@ impl Relays {
     }
 
     fn output(&mut self, sink: BorrowedFd<'_>, action: &str) -> io::Result<Option<OwnedFd>> {
-        if Passable::of(sink).is_some() {
+        // The server would write past our own limit on a file's size.
+        let is_limited = || getrlimit(Resource::Fsize).current.is_some();
+        if Passable::of(sink).is_some_and(|kind| kind == Passable::Pipe || !is_limited()) {
             return sink.try_clone_to_owned().map(Some);
         }
         if is_void(sink)? {

@@ -90,7 +90,7 @@ impl Server {
         log: fn(&LogLine<'_>),
     ) -> Result<Self> {
         programs.check_enough_for(sandbox.policy())?;
-        let totals = Mutex::new(record::no_jobs_yet(capacity.jobs, max_queued));
+        let totals = Mutex::new(record::no_jobs_yet(sandbox.policy(), capacity.jobs, max_queued));
         let roster = Roster::new(capacity, max_queued);
         Ok(Self { sandbox, programs, roster, started: Instant::now(), totals, log })
     }

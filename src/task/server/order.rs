@@ -38,9 +38,18 @@ impl Order {
         let base = server.sandbox.policy();
         let mut policy = tightened(base, &request.policy)?;
         server.sandbox.check_tighter(&policy)?;
+        // Inputs count against no budget, so they would fill the server's memory.
+        if policy.in_memory && !base.in_memory {
+            let hint = "leave it out, or start the server with --in-memory";
+            return Err(usage("a client cannot ask for --in-memory").with_hint(hint).into());
+        }
         // On a command line these add to a list, so naming one entry drops no other.
-        policy.ro.clone_from(&base.ro);
-        policy.allow_syscall.clone_from(&base.allow_syscall);
+        if !policy.ro.is_empty() {
+            policy.ro.clone_from(&base.ro);
+        }
+        if !policy.allow_syscall.is_empty() {
+            policy.allow_syscall.clone_from(&base.allow_syscall);
+        }
         request.env.iter().try_for_each(|(name, _)| check_variable(&name.0))?;
         let mut command: Vec<_> = request.command.into_iter().map(|word| word.0).collect();
         if let Some(program) = command.first_mut() {

@@ -60,10 +60,11 @@ impl<'a> LogLine<'a> {
 }
 
 /// Counters start at 0, so that a monitor sees the first job of each kind as a rise.
-pub fn no_jobs_yet(max_running: usize, max_queued: usize) -> ServerStatus {
+pub fn no_jobs_yet(policy: &crate::Policy, max_running: usize, max_queued: usize) -> ServerStatus {
     let outcomes = ["exited", "signaled", "limit", "cancelled", "error"];
     ServerStatus {
         release: env!("CARGO_PKG_VERSION").into(),
+        policy_digest: format!("{:x}", md5::compute(format!("{policy:?}"))),
         max_running,
         max_queued,
         outcomes: outcomes.map(|outcome| (outcome.into(), 0)).into(),

@@ -23,7 +23,8 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FileType, fstat, fstatfs};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 pub use connection::{Connection, Fault, MAX_DESCRIPTORS, PROTOCOL};
@@ -34,6 +35,8 @@ use super::wrap::Mirror;
 
 /// The longest message that a server reads.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// Free-form JSON can take a hundred times its length once it is parsed.
+const MAX_POLICY_BYTES: usize = 32 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -51,6 +54,7 @@ pub struct JobRequest {
     pub command: Vec<Text>,
     pub env: Vec<(Text, Text)>,
     /// The policy keys that the client sets.
+    #[serde(deserialize_with = "short_policy")]
     pub policy: Map<String, Value>,
     pub outputs: Vec<Output>,
     /// Which of stdin, stdout and stderr come with a descriptor. Those precede the inputs'.
@@ -59,6 +63,14 @@ pub struct JobRequest {
     /// For `wrap`. The outputs are then all files that the tool made or changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mirror: Option<Mirror>,
+}
+
+fn short_policy<'de, D: Deserializer<'de>>(from: D) -> Result<Map<String, Value>, D::Error> {
+    let text = Box::<RawValue>::deserialize(from)?;
+    if text.get().len() > MAX_POLICY_BYTES {
+        return Err(de::Error::custom("the options are longer than 32 KiB together"));
+    }
+    serde_json::from_str(text.get()).map_err(de::Error::custom)
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -116,6 +128,8 @@ pub struct Rest {
 #[serde(default)]
 pub struct ServerStatus {
     pub release: String,
+    /// It changes when the policy does.
+    pub policy_digest: String,
     pub uptime_seconds: u64,
     pub running: usize,
     pub max_running: usize,

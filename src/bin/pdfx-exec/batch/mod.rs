@@ -117,7 +117,7 @@ fn prepare(
     tally: &Arc<Tally>,
 ) -> Result<(Arc<Plan>, Feed, Executor, usize)> {
     let policy = args.policy.policy()?;
-    let plan = Arc::new(Plan::new(args, &policy)?);
+    let plan = Arc::new(Plan::new(args, &format!("{policy:?}{}", args.connect.policy_digest()))?);
     let mut feed = Feed::new(plan.clone(), Source::new(args)?, tally.clone());
     if let Some(journal) = journal.filter(|_| args.resume) {
         feed.resume_from(journal, args.retry_failed)?;

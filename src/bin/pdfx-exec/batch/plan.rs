@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use pdfx_sandbox::internal::Context;
 use pdfx_sandbox::task::{Done, Input, Ran, Task};
-use pdfx_sandbox::{ErrorKind, Policy, Replace, Result, Wanted};
+use pdfx_sandbox::{ErrorKind, Replace, Result, Wanted};
 use serde::{Deserialize, Serialize};
 
 use super::shard::Shard;
@@ -52,7 +52,8 @@ impl From<&Metadata> for Stamp {
 }
 
 impl Plan {
-    pub fn new(args: &Args, policy: &Policy) -> Result<Self> {
+    /// `policy` is any text that changes when the jobs' policy does.
+    pub fn new(args: &Args, policy: &str) -> Result<Self> {
         let current_dir =
             std::env::current_dir().cannot(ErrorKind::Usage, "find the current folder")?;
         let templates = args.files.outputs(|name| Wanted::literal(name))?;
@@ -140,7 +141,7 @@ impl Plan {
 impl Recipe {
     fn new(
         args: &Args,
-        policy: &Policy,
+        policy: &str,
         shared: &[Input],
         outputs: &[Output],
         places: &[Option<PathBuf>],
@@ -159,7 +160,7 @@ impl Recipe {
         Self {
             command: text(command.collect()),
             outputs: text(outputs.iter().map(Output::text).chain(places).collect()),
-            policy: text(vec![format!("{policy:?}").as_bytes(), &args.ok_status, &optional]),
+            policy: text(vec![policy.as_bytes(), &args.ok_status, &optional]),
         }
     }
 }

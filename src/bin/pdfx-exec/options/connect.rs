@@ -21,6 +21,12 @@ impl ConnectArgs {
         self.connect.clone().or_else(|| variable().map(Into::into))
     }
 
+    /// Empty without a server. One that does not answer is for [`executor`](Self::executor) to report.
+    pub fn policy_digest(&self) -> String {
+        let status = self.socket().map(|socket| Client::new(socket, Default::default()).status());
+        status.and_then(|status| Some(status.ok()?.policy_digest)).unwrap_or_default()
+    }
+
     /// For many tasks: a server is tried once first. `local` is called only if none is named.
     pub fn executor(
         &self,

@@ -86,7 +86,7 @@ pub struct PolicyArgs {
     limits: LimitArgs,
     /// A file may be a pipe, which can be read only once.
     #[arg(skip)]
-    known: OnceLock<(Policy, Vec<&'static str>)>,
+    known: OnceLock<(Policy, Vec<String>)>,
 }
 
 const MAX_ENV_BYTES: u64 = 4 << 20;
@@ -156,12 +156,13 @@ impl PolicyArgs {
         self.read().map(|(policy, _)| policy)
     }
 
-    /// Also returns the names of the single-valued flags that were given.
-    fn read(&self) -> Result<(Policy, Vec<&'static str>)> {
+    /// Also returns the file's keys, and the names of the single-valued flags that were given.
+    fn read(&self) -> Result<(Policy, Vec<String>)> {
         if let Some(known) = self.known.get() {
             return Ok(known.clone());
         }
-        let mut policy = self.policy.as_ref().map_or(Ok(Policy::default()), Policy::from_file)?;
+        let (mut policy, mut keys) =
+            self.policy.as_deref().map_or(Ok(Default::default()), Policy::from_file_with_keys)?;
         policy.ro.extend_from_slice(&self.ro);
         policy.hide.extend_from_slice(&self.hide);
         if let Some(path) = &self.env_from {
@@ -174,22 +175,19 @@ impl PolicyArgs {
             set!(self, policy, allow_exec, proc, seccomp, landlock, cgroup, budgets, cpu_time),
             self.limits.apply(&mut policy),
         ];
-        Ok(self.known.get_or_init(|| (policy, given.concat())).clone())
+        keys.extend(given.concat().into_iter().map(String::from));
+        Ok(self.known.get_or_init(|| (policy, keys)).clone())
     }
 
     /// Only the keys that the flags and the policy file set, with absolute paths.
     pub fn changes(&self) -> Result<Map<String, Value>> {
-        let (mut policy, flags) = self.read()?;
-        if self.policy.is_none() && flags.is_empty() && policy == Policy::default() {
+        let (mut policy, given) = self.read()?;
+        if given.is_empty() && policy == Policy::default() {
             return Ok(Map::new());
         }
         pdfx_sandbox::internal::anchor(&mut policy, &std::env::current_dir().unwrap_or("/".into()));
-        // A key can be set to its default. A pipe cannot be read again to see that.
-        let file =
-            self.policy.iter().filter(|path| path.is_file()).flat_map(std::fs::read_to_string);
-        let in_file: Vec<toml::Table> = file.flat_map(|text| text.parse()).collect();
-        let given = in_file.iter().flat_map(|table| table.keys().map(String::as_str)).chain(flags);
-        let given: Vec<_> = given.map(|key| key.replace('_', "-")).collect();
+        // A key can be set to its default.
+        let given = Vec::from_iter(given.iter().map(|key| key.replace('_', "-")));
         let as_map = |policy: &Policy| -> Result<Map<String, Value>> {
             serde_json::to_value(policy)
                 .and_then(serde_json::from_value)

@@ -120,8 +120,8 @@ pub fn enter_new(namespaces: CloneFlags) -> Result<(), Failure> {
         .during(Step::Namespaces)
 }
 
-/// The supervisor has one thread, so its death is what this signal waits for. It comes after the
-/// change of user, which clears it.
+/// The kernel sends this signal when the supervisor's main thread ends. Call it after the change of
+/// user, which clears it.
 pub fn die_with_supervisor(link: &Channel) -> Result<(), Errno> {
     process::set_parent_process_death_signal(Some(process::Signal::KILL))?;
     if protocol::is_ready(link, PollFlags::empty()) { Err(Errno::PIPE) } else { Ok(()) }

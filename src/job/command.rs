@@ -56,6 +56,9 @@ pub struct Command {
 /// Where a command sees the folders of its workspace, if not only under `/work`.
 pub trait Layout: std::fmt::Debug + Send + Sync {
     fn apply(&self, plan: &mut Plan) -> Result<()>;
+
+    /// The size of the host's files that it shows in place of a copy.
+    fn shown_bytes(&self) -> u64;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -188,14 +191,18 @@ impl Command {
             let is_plain = self.layout.is_none() && tracing == Tracing::Off;
             let stdin = stdio[0].descriptor(rustix::stdio::stdin());
             let stdin = stdin.cannot(ErrorKind::Stream, "read stdin")?;
-            let stdin = stdin.and_then(|stdin| PlainFile::new(stdin, &limits));
+            let stdin = stdin.and_then(|stdin| PlainFile::new(stdin, job.workspace.input_room()));
             let stdin_bytes = stdin.as_ref().map_or(0, |file| file.bytes);
             let deadline = started.saturating_add(limits.timeout);
+            let is_over = || protocol::now() >= deadline || self.job.check_not_stopped().is_err();
             let budgets = Budgets::of(&job.backend);
+            let shown_bytes = self.layout.as_ref().map_or(0, |layout| layout.shown_bytes());
+            let given_bytes = stdin_bytes.saturating_add(shown_bytes);
             let run = |connection, pipes, file, warm, ahead| {
                 let (parent, program, plans) = (&self.job.span, &program.path, plans.clone());
                 let span = tracing::info_span!(parent: parent, "command", ?program, warm, ahead);
-                let conditions = Conditions { started, limits, warm, ahead, plans, budgets, span };
+                let conditions =
+                    Conditions { started, limits, warm, ahead, plans, budgets, given_bytes, span };
                 Running::new(self.job.clone(), connection, pipes, stdio, file, conditions)
             };
 
@@ -207,7 +214,7 @@ impl Command {
             let (mut ticket, held) = taken.unzip();
             if let (Some(mut held), Some(known), Some(pool)) = (held.flatten(), &mut ticket, pool) {
                 let key = known.key.clone();
-                if let Some(file) = held.claim(job, &key, deadline, stdin.as_ref()) {
+                if let Some(file) = held.claim(job, &key, deadline, stdin.as_ref(), &is_over) {
                     let Held { connection, pipes, resources: mut spare, .. } = held;
                     // The warm sandbox belongs to the folder that the job has left.
                     spare.warm = job.warm.take();
@@ -220,9 +227,9 @@ impl Command {
                 held.discard();
             }
 
-            let parked = job.take_warm(&program).filter(|_| is_plain);
-            let warm = parked.is_some();
-            let (connection, pipes) = match parked {
+            let waiting = job.take_warm(&program).filter(|_| is_plain);
+            let warm = waiting.is_some();
+            let (connection, pipes) = match waiting {
                 Some(warm) => (warm.connection, warm.pipes),
                 None => {
                     let traced = (tracing == Tracing::On)
@@ -230,7 +237,8 @@ impl Command {
                     Connection::launch(job, &program, self.layout.as_deref(), traced.transpose()?)?
                 }
             };
-            let file = stdin.and_then(|stdin| stdin.copy_to(Blank::new(&job.workspace).ok()?));
+            let file =
+                stdin.and_then(|stdin| stdin.copy_to(Blank::new(&job.workspace).ok()?, &is_over));
             let provided = job.workspace.begin(stdin_bytes)?;
             let begin =
                 Control::Begin(Begin { exec, limits, deadline, provided, hold: None }.into());

@@ -118,6 +118,7 @@ impl Held {
         key: &Key,
         deadline: Duration,
         stdin: Option<&PlainFile>,
+        is_over: &dyn Fn() -> bool,
     ) -> Option<Option<StdinFile>> {
         let channel = &self.connection.channel;
         Arc::ptr_eq(&job.backend, &self.resources.backend).then_some(())?;
@@ -128,7 +129,7 @@ impl Held {
         protocol::wait_for(&**channel, PollFlags::IN, CLAIM_TIMEOUT);
         matches!(channel.try_receive(), Ok(Some((Event::Claimed, _)))).then_some(())?;
         let file = match stdin.zip(self.stdin.take()) {
-            Some((stdin, blank)) => Some(stdin.copy_to(blank)?),
+            Some((stdin, blank)) => Some(stdin.copy_to(blank, is_over)?),
             None => None,
         };
         job.workspace

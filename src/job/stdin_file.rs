@@ -7,8 +7,7 @@ use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::protocol::Limits;
-use crate::workspace::Workspace;
+use crate::workspace::{CHUNK_BYTES, Workspace};
 
 /// The caller's file.
 pub struct PlainFile {
@@ -32,19 +31,25 @@ pub struct StdinFile {
 
 impl PlainFile {
     /// `None` for any other stream. That goes through a pipe, as does a file that cannot be copied.
-    pub fn new(file: OwnedFd, limits: &Limits) -> Option<Self> {
+    pub fn new(file: OwnedFd, room: u64) -> Option<Self> {
         let stat = fs::fstat(&file).ok()?;
         let (bytes, position) = (stat.st_size.unsigned_abs(), fs::tell(&file).ok()?);
         let is_plain = FileType::from_raw_mode(stat.st_mode).is_file();
         // A write past the caller's own limit would raise SIGXFSZ in it.
-        let most = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX).min(limits.max_input);
+        let most = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX).min(room);
         (is_plain && position < bytes && bytes <= most).then_some(Self { file, position, bytes })
     }
 
-    pub fn copy_to(&self, Blank(written, copy): Blank) -> Option<StdinFile> {
+    /// Gives up once the job `is_over`.
+    pub fn copy_to(
+        &self,
+        Blank(written, copy): Blank,
+        is_over: &dyn Fn() -> bool,
+    ) -> Option<StdinFile> {
         let mut copied = 0;
         while copied < self.bytes {
-            let rest = (self.bytes - copied) as usize;
+            (!is_over()).then_some(())?;
+            let rest = (self.bytes - copied).min(CHUNK_BYTES) as usize;
             if fs::sendfile(&written, &self.file, Some(&mut copied), rest).ok()? == 0 {
                 break;
             }

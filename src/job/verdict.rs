@@ -20,6 +20,8 @@ pub struct Conditions {
     pub ahead: bool,
     pub plans: Arc<Plans>,
     pub budgets: Budgets,
+    /// The size of the inputs that are not in the workspace, such as a file on stdin.
+    pub given_bytes: u64,
     pub span: tracing::Span,
 }
 
@@ -60,10 +62,14 @@ impl Evidence {
             + if report.workspace_is_tmpfs { added.as_memory() } else { 0 };
         let (cpu, max_resident) =
             report.finish.map_or_else(Default::default, |finish| (finish.cpu, finish.max_resident));
-        // A resident set includes mapped files, which may have grown by the whole workspace unseen.
-        let resident =
-            max_resident.saturating_sub(report.mapped_files.saturating_add(contents.bytes));
-        let resident = if max_resident <= limits.memory { max_resident } else { resident };
+        let mut resident = max_resident;
+        if resident > limits.memory {
+            // It includes mapped files, and the tool may have mapped all of its own since the last scan.
+            let read_only = policy.ro.iter().filter_map(|path| Some(path.metadata().ok()?.len()));
+            let files =
+                read_only.chain([report.mapped_files, contents.bytes, conditions.given_bytes]);
+            resident = files.fold(resident, u64::saturating_sub);
+        }
         let (peak_memory, peak_in_files) =
             report.peak_memory.max((in_files, in_files)).max((resident, 0));
         let mut usage = Usage {

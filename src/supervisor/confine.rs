@@ -26,10 +26,10 @@ const ALLOWED: &[&[Sysno]] = &[
     #[cfg(target_arch = "aarch64")]
     &[fstatat],
     // The caller, the job and its cgroup.
-    &[sendmsg, recvmsg, recvfrom, socketpair, ioctl, pidfd_send_signal, waitid, getpriority, setpriority],
+    &[sendmsg, recvmsg, recvfrom, ioctl, pidfd_send_signal, waitid, getpriority, setpriority],
     // A report that is too long for a packet.
     &[memfd_create, write],
-    // These reach only the job, as the kernel lets us trace no process outside its user namespace.
+    // The kernel lets us trace no process outside the job's user namespace. Signals reach our whole user.
     &[pidfd_open, pidfd_getfd, process_vm_readv, process_vm_writev, getsockopt, sysinfo],
 ];
 

@@ -253,6 +253,8 @@ impl Guardian<'_> {
         let hosts_meminfo = meter::read("meminfo").during(Step::Measure)?;
         let host_at_start =
             Host::with_meminfo(&hosts_meminfo, workspace.as_fd()).during(Step::Measure)?;
+        let has_ip = self.launch.plan.shared.network || self.launch.plan.loopback;
+        let network = has_ip.then(|| meter::Network::of(self.jail.pid_in_proc));
         let is_workspace = |mount: &&Mount| {
             matches!(mount.kind, MountKind::Workspace { .. } | MountKind::Rebind { .. })
         };
@@ -268,6 +270,7 @@ impl Guardian<'_> {
             init: self.jail.pid_in_proc,
             ids_are_ours: self.jail.pid.as_raw_pid().unsigned_abs() == self.jail.pid_in_proc,
             has_own_network: !self.launch.plan.shared.network,
+            network: network.transpose().during(Step::Measure)?.map(Mutex::new),
             in_cgroup: self.group.is_some(),
             readings: Mutex::new(Readings::new(most_sessions() - 1, limits.disk)),
             exits: Mutex::default(),

@@ -20,7 +20,7 @@ pub fn complete(
     report: &mut Report,
     job: &Job,
     group: Option<&Group>,
-    dispatcher: Option<&mut Dispatcher<'_>>,
+    mut dispatcher: Option<&mut Dispatcher<'_>>,
 ) -> io::Result<()> {
     let Job { folders, limits, .. } = job;
     let readings = lock(&job.readings);
@@ -37,20 +37,15 @@ pub fn complete(
         }
         report.intervention = report.intervention.take().or(crossed.map(Intervention::Limit));
     }
+    if hit_file_size(report, job, dispatcher.as_deref_mut()) {
+        report.intervention.get_or_insert(Intervention::Limit(Limit::FileSize));
+    }
     let mut programs = 0;
     if let Some(dispatcher) = dispatcher {
         report.lost_by_holding = dispatcher.holder.as_ref().is_some_and(|holder| holder.has_lost());
         (report.denied, report.trace) =
             (std::mem::take(&mut dispatcher.denied), dispatcher.trace.take().unwrap_or_default());
         programs = dispatcher.made_executables;
-        // The file may be gone by now.
-        let ending = report.finish.map(|finish| finish.ending);
-        let was_hit = ending == Some(Ending::Signaled(libc::SIGXFSZ))
-            || lock(&job.exits).hit_file_size()
-            || dispatcher.awaited.hit_file_size();
-        if was_hit && !dispatcher.sent_file_size_signal {
-            report.intervention.get_or_insert(Intervention::Limit(Limit::FileSize));
-        }
     }
     report.scratch = tally_scratch(&folders.scratch, u64::MAX)?;
     let has_failed = report.finish.is_some_and(|finish| finish.ending != Ending::Exited(0))
@@ -72,6 +67,16 @@ pub fn complete(
         report.denied.extend((programs > 0).then_some((Denied::Execution, programs)));
     }
     Ok(())
+}
+
+/// Whether that limit killed a process, whose file may be gone by now.
+fn hit_file_size(report: &Report, job: &Job, dispatcher: Option<&mut Dispatcher<'_>>) -> bool {
+    if report.finish.is_some_and(|finish| finish.ending == Ending::Signaled(libc::SIGXFSZ)) {
+        // If the tool may have sent the signal itself, it is reported as that.
+        return dispatcher.is_some_and(|calls| !calls.sent_file_size_signal);
+    }
+    lock(&job.exits).hit_file_size()
+        || dispatcher.is_some_and(|calls| calls.awaited.hit_file_size())
 }
 
 /// The kernel does not say that it has refused to execute a file, so this looks for what it would refuse.

@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use super::tree::FOLDER;
 use super::{Backing, Name, Stamp, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
+pub use copy::CHUNK_BYTES;
 use copy::Copier;
 
 /// File times may be this coarse, so a new input is dated back to make any write to it show.
@@ -45,8 +46,8 @@ impl Workspace {
         if let Some(holder) = self.holder() {
             holder.resize(u64::MAX, u64::MAX).cannot(ErrorKind::Input, "make room for an input")?;
         }
-        let room = self.limits.max_input.saturating_sub(self.input_bytes);
-        let copier = Copier { name: name.as_path(), limits: self.limits, room, check };
+        let (limits, room) = (self.limits, self.input_room());
+        let copier = Copier { name: name.as_path(), limits, room, check };
         match source {
             Source::Bytes(mut bytes) => {
                 copier.check_fits(bytes.len() as u64)?;

@@ -24,7 +24,7 @@ use rustix::io::Errno;
 
 pub use deliver::{Delivered, Delivery, Replace};
 pub use handover::{Listing, Padding};
-pub use inputs::Source;
+pub use inputs::{CHUNK_BYTES, Source};
 pub use memory::Holder;
 pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
@@ -159,6 +159,11 @@ impl Workspace {
         self.contents
     }
 
+    /// What the inputs have left of `max_input`.
+    pub fn input_room(&self) -> u64 {
+        self.limits.max_input.saturating_sub(self.input_bytes)
+    }
+
     /// Readies the folder for a command, and returns what the job is not charged for.
     pub fn begin(&self, stdin_bytes: u64) -> Result<Tally> {
         if let Some(holder) = self.holder() {
@@ -178,9 +183,11 @@ impl Workspace {
 
     /// After a command: undoes dangerous modes, and returns what the job has added so far.
     pub fn settle(&mut self) -> Result<Tally> {
-        self.repair_and_count()
+        let oversized = self
+            .repair_and_count()
             .cannot(ErrorKind::Workspace, "inspect the workspace after the command")?;
-        Ok(self.contents.minus(self.provided))
+        // A large input that is gone must not make up for a file that was cut short.
+        Ok(self.contents.minus(self.provided).max(Tally { oversized, ..Tally::NONE }))
     }
 
     /// As [`settle`](Self::settle), where the folder outlives the job.
@@ -188,13 +195,20 @@ impl Workspace {
         if let Backing::Kept(_) = self.backing { self.settle().map(drop) } else { Ok(()) }
     }
 
-    fn repair_and_count(&mut self) -> Result<(), Errno> {
+    /// Returns how many files the kernel's size limit has cut short.
+    fn repair_and_count(&mut self) -> Result<u64, Errno> {
         const SETID: u32 = libc::S_ISUID | libc::S_ISGID;
         if Mode::from_raw_mode(fs::fstat(&self.folder)?.st_mode) != self.mode {
             fs::fchmod(&self.folder, self.mode)?;
         }
         let tool = self.owner.map_or(rustix::process::geteuid().as_raw(), |user| user.uid);
-        self.contents = tally(self.folder.as_fd(), self.limits.file_size, |entry, stat, _| {
+        let (file_size, mut cut_short) = (self.limits.file_size, 0);
+        self.contents = tally(self.folder.as_fd(), file_size, |entry, stat, _| {
+            cut_short += u64::from(
+                tree::file_type(stat).is_file()
+                    && stat.stx_size.checked_sub(1) == Some(file_size)
+                    && self.inputs.get(&stat.stx_ino) != Some(&Stamp::of(stat)),
+            );
             let mode = u32::from(stat.stx_mode) & 0o7777;
             let safe = match tree::file_type(stat) {
                 _ if stat.stx_uid != tool => mode,
@@ -207,7 +221,7 @@ impl Workspace {
             }
             Ok(Next::Continue)
         })?;
-        Ok(())
+        Ok(cut_short)
     }
 
     /// Removes a private folder. Any other needs nothing.

@@ -19,6 +19,11 @@ fn memory_counts_mappings_and_watches() {
 }
 
 #[test]
+fn memory_counts_what_many_brief_processes_made() {
+    assert_binds("--memory", "64M", "1G", "briefly 100");
+}
+
+#[test]
 fn watchdog_counts_byte_range_locks() {
     let ran = assert_binds("--memory", "32M", "1G", "locks 6");
     assert!(usage(&ran, "peak_memory_bytes") >= f64::from(32 << 20), "{ran:?}");
@@ -27,11 +32,16 @@ fn watchdog_counts_byte_range_locks() {
 #[test]
 fn memory_counts_connections_that_were_never_accepted() {
     assert_binds("--memory", "32M", "1G", "backlog 4");
+    assert_binds("--network --memory", "32M", "2G", "backlog 10");
 }
 
 #[test]
-fn memory_counts_the_buffers_of_the_jobs_loopback() {
+fn memory_counts_the_buffers_of_tcp_connections() {
     assert_binds("--loopback --memory", "16M", "1G", "streams 60");
+    // These are judged by the host's total, so no other test may free such buffers meanwhile.
+    for network in ["--loopback", "--network"] {
+        assert_binds(&format!("{network} --memory"), "128M", "1G", "abandoned 100");
+    }
 }
 
 #[test]
@@ -80,6 +90,13 @@ fn timers_are_bounded_for_the_job() {
 }
 
 #[test]
+fn inotify_instances_are_bounded_for_the_job() {
+    let scratch = Scratch::new();
+    assert_eq!(scratch.host_probe("notifiers 20"), "20\n");
+    assert_eq!(scratch.probe(&with(""), "notifiers 20").ok(), "16\n");
+}
+
+#[test]
 fn live_sessions_are_bounded_and_ended_ones_are_not_counted() {
     let scratch = Scratch::new();
     let most = 4 + std::thread::available_parallelism().unwrap().get();
@@ -124,6 +141,17 @@ fn ignoring_the_file_size_signal_does_not_hide_the_limit() {
 #[test]
 fn blocking_the_file_size_signal_does_not_hide_the_limit() {
     assert_binds("--file-size", "1M", "4M", "oversized-blocked 3");
+}
+
+#[test]
+fn large_input_does_not_hide_a_file_that_was_cut_short() {
+    for size in [3 << 20, (1 << 20) + 1] {
+        let scratch = Scratch::new();
+        scratch.write("large", vec![1; size]);
+        let options = with("--file-size 1M -i large");
+        scratch.sh(&options, "cat large > /dev/null").ok();
+        scratch.sh(&options, "rm large; truncate -s 1048577 out").hits("file_size");
+    }
 }
 
 #[test]
@@ -211,12 +239,14 @@ fn zero_copy_calls_and_rarely_needed_features_are_refused() {
         (format!("{SYS_setsockopt} -1 {SOL_SOCKET} {SO_ATTACH_FILTER}"), "ENOPROTOOPT"),
         (format!("{SYS_futex} zeros {FUTEX_UNLOCK_PI}"), "ENOSYS"),
         (format!("{SYS_madvise} 0 0 {MADV_MERGEABLE}"), "EINVAL"),
+        (format!("{SYS_prctl} {PR_SET_MEMORY_MERGE} 1"), "EINVAL"),
         (format!("{SYS_prctl} {PR_GET_TID_ADDRESS} 1"), "EINVAL"),
         (format!("{SYS_mmap} 1 4096 3 {huge} -1"), "ENOMEM"),
     ] {
         let answer = |options| scratch.probe(options, &format!("call {call}")).ok();
         // A kernel that was built without the feature gives the same answer.
         let is_optional = call.starts_with(&format!("{SYS_madvise} "))
+            || call.starts_with(&format!("{SYS_prctl} {PR_SET_MEMORY_MERGE} "))
             || call.starts_with(&format!("{SYS_mmap} "));
         assert!(answer("--seccomp off").trim() != errno || is_optional, "control for {call}");
         assert_eq!(answer("").trim(), errno, "{call}");
@@ -225,6 +255,11 @@ fn zero_copy_calls_and_rarely_needed_features_are_refused() {
         scratch.probe(&with("--network"), &format!("call {SYS_socket} {AF_INET} {kind}")).ok()
     };
     assert_eq!([socket(SOCK_STREAM), socket(SOCK_SEQPACKET)], ["ok\n", "EAFNOSUPPORT\n"]);
+    let stream = |protocol| {
+        let call = format!("call {SYS_socket} {AF_INET} {SOCK_STREAM} {protocol}");
+        scratch.probe(&with("--network"), &call).ok()
+    };
+    assert_eq!([stream(IPPROTO_TCP), stream(IPPROTO_SCTP)], ["ok\n", "EAFNOSUPPORT\n"]);
 }
 
 #[test]
@@ -297,8 +332,13 @@ fn child_that_the_file_size_limit_killed_is_seen_though_its_file_is_gone() {
     let release = rustix::system::uname().release().to_str().unwrap().to_owned();
     let version = Vec::from_iter(release.split('.').map_while(|part| part.parse::<u32>().ok()));
     // Older kernels tell only the parent how a process ended.
-    for probe in ["oversized-child 3 1500", "oversized-child 3 2"] {
-        let ran = scratch.probe(&with("--file-size 1M"), probe);
+    let options = with("--file-size 1M");
+    let child = "exec 3> gone; rm gone; head -c 3M /dev/zero >&3; exec 3>&-";
+    for ran in [
+        scratch.probe(&options, "oversized-child 3 1500"),
+        scratch.probe(&options, "oversized-child 3 2"),
+        scratch.sh(&options, &format!("kill -s XFSZ 9999; {child}; exit 0")),
+    ] {
         if version >= vec![6, 15] {
             ran.hits("file_size");
         } else {

@@ -22,6 +22,27 @@ fn holes_in_a_file_are_not_counted_as_disk() {
 }
 
 #[test]
+fn given_files_that_are_mapped_just_before_the_end_are_not_counted_as_memory() {
+    let (scratch, probe) = (Scratch::new(), probe());
+    scratch.write("large", vec![1; 48 << 20]);
+    let run = format!("$PDFX run {}", with("--memory 32M"));
+    scratch.host_sh(&format!("{run} --ro large -- {probe} reads $PWD/large")).ok();
+    scratch.host_sh(&format!("{run} -- {probe} reads - < large")).ok();
+    scratch.host_sh(&format!("{run} -- {probe} hog 1 48 0")).fails(124, "memory limit");
+}
+
+#[test]
+fn file_on_stdin_is_not_counted_wherever_its_copy_lies() {
+    let scratch = Scratch::new();
+    scratch.write("large", vec![1; 3 << 20]);
+    // To a wrapped tool, the folder of the copy is a part of its workspace.
+    let wrap = format!("$PDFX wrap {} -- sh -c", with("--disk 1M"));
+    let ran = scratch.host_sh(&format!("{wrap} 'sleep 0.4; wc -c' < large"));
+    assert_eq!(ran.ok(), format!("{}\n", 3 << 20));
+    scratch.host_sh(&format!("{wrap} 'cat > copy' < large")).fails(124, "disk limit");
+}
+
+#[test]
 fn room_that_was_reserved_and_freed_can_be_reserved_again() {
     let script = "for round in 1 2 3 4 5; do fallocate -l 10M a || exit; rm a; done";
     Scratch::new().sh(&with("--disk 16M"), script).ok();

@@ -35,6 +35,27 @@ fn endless_input_stops_at_the_limit_for_all_inputs_together() {
 }
 
 #[test]
+fn file_on_stdin_is_copied_only_within_the_time_and_size_for_inputs() {
+    let scratch = Scratch::new();
+    scratch.write("one", [0; 600]);
+    let kind = |most: u32| {
+        let run = format!("$PDFX run --max-input {most} -i one");
+        scratch.host_sh(&format!("{run} -- stat -Lc %F /dev/stdin < one")).ok()
+    };
+    assert_eq!([kind(1200), kind(1199)], ["regular file\n", "fifo\n"]);
+
+    // A process's count of written bytes includes its children's.
+    let written = |timeout: &str| {
+        let run = format!("$PDFX run --timeout {timeout} -- true < large");
+        let script =
+            format!("truncate -s 200M large; {run}; awk '/wchar/ {{print $2}}' /proc/$$/io");
+        scratch.host_sh(&script).stdout.trim().parse::<u64>().unwrap() >> 20
+    };
+    assert_eq!(written("1m"), 200);
+    assert!(written("1ms") < 200);
+}
+
+#[test]
 fn stalled_input_ends_at_the_timeout_and_on_a_signal() {
     let scratch = Scratch::new();
     scratch.host_sh("mkfifo fifo").ok();

@@ -136,6 +136,10 @@ fn proc_and_host_name_say_nothing_of_the_host() {
         scratch.sh(BARE, "cat /proc/cmdline /proc/keys /proc/key-users; uname -n").stdout,
         "sandbox\n"
     );
+    for file in ["/proc/interrupts", "/proc/sys/kernel/random/boot_id"] {
+        assert_ne!(scratch.host_sh(&format!("cat {file}")).ok(), "");
+        assert_eq!(scratch.run(BARE, &["cat", file]).ok(), "");
+    }
     assert_eq!(scratch.sh("--proc off", "test -e /proc/self || echo none").ok(), "none\n");
 }
 
@@ -273,6 +277,7 @@ fn socket_file_under_a_read_only_path_cannot_be_connected_to() {
         let attempt = format!("connect {}", path.display());
         assert_eq!(scratch.host_probe(&attempt), "ok\n");
         for options in ["--ro shown", "--ro shown --landlock off"] {
+            scratch.sh(options, &format!("test -e {path:?}")).ok();
             assert_ne!(scratch.probe(options, &attempt).ok(), "ok\n");
         }
     }

@@ -30,6 +30,14 @@ static int mappings(void) {
     return in_children(number(0), nothing, number(1));
 }
 
+static void add_mappings(void) {
+    char *area = (char *)must((long)mmap(NULL, 6000 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    for (long page = 0; page < 6000; page += 2) must(mprotect(area + page * PAGE, PAGE, PROT_READ));
+}
+
+/* briefly CHILDREN: about 1.4 MiB of the kernel's for each, in less time than /proc shows. */
+static int briefly(void) { return in_children(number(0), add_mappings, number(1)); }
+
 static void add_watches(void) {
     int events[400];
     for (int i = 0; i < 400; i++) events[i] = must(eventfd(0, 0));
@@ -63,16 +71,24 @@ static void add_backlog(void) {
 /* backlog CHILDREN: 100 full connections for each, closed and never accepted. */
 static int backlog(void) { return in_children(number(0), add_backlog, number(1)); }
 
-/* streams COUNT: full TCP connections on the loopback interface. */
-static int streams(void) {
+/* Full TCP connections on the loopback interface. */
+static int connections(int are_kept) {
     struct sockaddr_in name = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t length = sizeof name;
     int listener = must(socket(AF_INET, SOCK_STREAM, 0));
-    must(bind(listener, (void *)&name, length)), must(listen(listener, 1)), must(getsockname(listener, (void *)&name, &length));
-    for (int i = 0, fd; i < number(0); i++)
-        fd = must(socket(AF_INET, SOCK_STREAM, 0)), must(connect(fd, (void *)&name, length)), must(accept(listener, NULL, NULL)), fill(fd);
+    must(bind(listener, (void *)&name, length)), must(listen(listener, number(0))), must(getsockname(listener, (void *)&name, &length));
+    for (int i = 0, fd; i < number(0); i++) {
+        fd = must(socket(AF_INET, SOCK_STREAM, 0)), must(connect(fd, (void *)&name, length)), fill(fd);
+        must(are_kept ? accept(listener, NULL, NULL) : close(fd));
+    }
     return rest(number(1));
 }
+
+/* streams COUNT */
+static int streams(void) { return connections(1); }
+
+/* abandoned COUNT: these are closed, and never accepted. */
+static int abandoned(void) { return connections(0); }
 
 /* orphans HOW COUNT: unlinked files of 16 MiB, "mapped" or "sent", written by children that nobody waits for. */
 static int orphans(void) {
@@ -105,6 +121,13 @@ static int transit(void) {
 static int timers(void) {
     int made = 0;
     while (made < number(0) && timer_create(CLOCK_MONOTONIC, NULL, &(timer_t){0}) == 0) made++;
+    return printf("%d\n", made) < 0;
+}
+
+/* notifiers COUNT: prints how many inotify instances could be made, with each call for that by turns. */
+static int notifiers(void) {
+    int made = 0;
+    while (made < number(0) && (made % 2 ? inotify_init() : inotify_init1(0)) >= 0) made++;
     return printf("%d\n", made) < 0;
 }
 
@@ -158,6 +181,14 @@ static int untouched(void) {
 static int idle_sockets(void) {
     for (int pair[2], i = 0; i < number(0); i++) must(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
     return rest(number(1));
+}
+
+/* reads PATH: maps a file, or stdin for "-", and reads every page. */
+static int reads(void) {
+    int fd = strcmp(args[0], "-") ? must(open(args[0], O_RDONLY)) : 0;
+    long size = must(lseek(fd, 0, SEEK_END));
+    must((long)mmap(NULL, size, PROT_READ, MAP_SHARED | MAP_POPULATE, fd, 0));
+    return 0;
 }
 
 /* interrupted COUNT: shared mappings, under a stream of signals that restart no call. */

@@ -331,7 +331,8 @@ int main(int count, char **words) {
         {"oversized", oversized}, {"widen", widen}, {"memory", machine_memory}, {"watch", watch}, {"allocate", allocate},
         {"oversized-blocked", oversized_blocked}, {"nearing", nearing},
         {"crowd", crowd}, {"swarm", swarm}, {"writers", writers}, {"ungrouped", ungrouped},
-        {"oversized-child", oversized_child},
+        {"oversized-child", oversized_child}, {"reads", reads}, {"notifiers", notifiers},
+        {"briefly", briefly}, {"abandoned", abandoned},
     };
     alarm(LIFE_SECONDS);
     args = words + 2;

@@ -34,8 +34,8 @@ pub struct Dispatcher<'a> {
     listener: Listener,
     filter: &'a Filter,
     has_proc: bool,
-    /// How often each rationed call has been made.
-    rationed: BTreeMap<u32, u64>,
+    /// How many of each rationed thing have been asked for.
+    rationed: BTreeMap<&'static str, u64>,
     /// Calls for a session or for disk room that wait for a scan, which says how much is left.
     held: Vec<Notification>,
     /// When `fallocate` first found no room after its last grant.
@@ -58,13 +58,13 @@ enum Reply {
     Later,
 }
 
-/// How many of a call a command may make, and the errno for more. The kernel counts what they make
-/// for each user, or for the whole host.
-fn ration(number: u32) -> (u64, i32) {
+/// What a call makes, how many of those a command may make, and the errno for more. The kernel counts
+/// them for each user, or for the whole host.
+fn ration(number: u32) -> (&'static str, u64, i32) {
     match Sysno::new(number as usize) {
-        Some(Sysno::inotify_add_watch) => (2048, libc::ENOSPC),
-        Some(Sysno::seccomp | Sysno::prctl) => (1000, libc::EINVAL),
-        _ => (16, libc::EMFILE),
+        Some(Sysno::inotify_add_watch) => ("watches", 2048, libc::ENOSPC),
+        Some(Sysno::seccomp | Sysno::prctl) => ("filters", 1000, libc::EINVAL),
+        _ => ("inotify instances", 16, libc::EMFILE),
     }
 }
 
@@ -161,8 +161,8 @@ impl<'a> Dispatcher<'a> {
             }
             Some(Handler::Deny(errno)) => Reply::Deny(errno, Denied::Call(number)),
             Some(Handler::Ration) => {
-                let (made, (most, errno)) =
-                    (self.rationed.entry(number).or_default(), ration(number));
+                let (what, most, errno) = ration(number);
+                let made = self.rationed.entry(what).or_default();
                 *made += 1;
                 if *made <= most {
                     Reply::Continue

@@ -10,6 +10,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, StatxFlags};
 use rustix::io::Errno;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
+use super::network::Network;
 use super::processes::Process;
 use super::watchdog::Job;
 use super::{KIB, field, pidfd_of, read, unless_gone};
@@ -66,6 +67,8 @@ pub struct Census {
     pub descriptors_in_transit: u64,
     /// Sockets that no descriptor shows: closed with data unread, not yet accepted, or in transit.
     pub unseen_sockets: u64,
+    /// What the kernel's totals have gained, without the Unix sockets that are counted above.
+    pub network: Network,
     /// The rest is known only to a deep census. Objects that processes share are counted for each.
     pub objects: u64,
     pub watches: u64,
@@ -94,9 +97,23 @@ pub fn take(job: &Job, processes: &[Process], is_deep: bool) -> io::Result<Censu
         .collect::<io::Result<_>>()?;
     let (census, seen, unlinked, sockets) = Default::default();
     let mut taker = Taker { job, is_deep, census, scratch, seen, unlinked, sockets };
+    if let Some((copy, _)) = &job.folders.stdin {
+        // It is counted by itself, and its path is the host's, which may look like the workspace's.
+        let stat = fs::fstat(copy)?;
+        taker.seen.insert((stat.st_dev, stat.st_ino));
+        taker.unlinked.insert(stat.st_ino);
+    }
     let sockets_before = taker.all_sockets()?;
     processes.iter().try_for_each(|process| taker.count_descriptors(process))?;
     taker.count_sockets(sockets_before.min(taker.all_sockets()?));
+    if let Some(lowest) = &job.network {
+        let mut grown = lock(lowest).grown_to(Network::of(job.init)?);
+        let counted = taker.sockets.len() as u64 + taker.census.unseen_sockets;
+        // Only a socket keeps a closed Unix socket alive.
+        grown.unix_sockets =
+            if counted == 0 { 0 } else { grown.unix_sockets.saturating_sub(counted) };
+        taker.census.network = grown;
+    }
     if is_deep {
         processes.iter().for_each(|process| taker.count_mappings(&process.folder));
     }
@@ -214,6 +231,11 @@ impl Taker<'_> {
 impl Census {
     pub fn all_buffers(&self) -> u64 {
         self.buffers + self.unseen_sockets * FULL_SOCKET_BYTES
+    }
+
+    /// What the job holds besides, if all the growth of the kernel's totals is its own.
+    pub fn network_buffers(&self) -> u64 {
+        self.network.unix_sockets * FULL_SOCKET_BYTES + self.network.tcp_bytes
     }
 }
 

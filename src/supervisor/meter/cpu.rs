@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use super::processes::Process;
 
+/// `/proc` gives each process's time in steps of this many milliseconds.
+pub const TICK_MS: u64 = 10;
+
 #[derive(Default)]
 pub struct CpuMeter {
     last_seen: BTreeMap<(u32, u64), Process>,
@@ -39,7 +42,12 @@ impl CpuMeter {
         let mut gone = std::mem::take(&mut self.last_seen);
         let mut work = Work::default();
         for process in everyone() {
-            let before = gone.remove(&process.identity).unwrap_or_default();
+            let before = gone.remove(&process.identity);
+            if before.is_none() {
+                // Many processes that each stay below one step would otherwise look idle.
+                work.system += Duration::from_millis(TICK_MS);
+            }
+            let before = before.unwrap_or_default();
             work.system += system(process).saturating_sub(system(&before));
             work.faults += faults(process).saturating_sub(faults(&before));
             self.last_seen.insert(process.identity, process.clone());

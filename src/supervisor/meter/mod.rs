@@ -12,6 +12,7 @@ mod exits;
 mod growth;
 mod host;
 mod memory;
+mod network;
 mod processes;
 mod roll;
 mod verdict;
@@ -30,6 +31,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 pub use census::{Folders, tally_scratch};
 pub use exits::Exits;
 pub use host::Host;
+pub use network::Network;
 pub use processes::children;
 pub use watchdog::{FIRST_LOOK, Job, Readings, Watchdog};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::MIB;
 use super::census::Census;
-use super::cpu::CpuMeter;
+use super::cpu::{CpuMeter, TICK_MS};
 use super::growth::{Activity, Growth};
 use super::host::Host;
 use super::memory::Memory;
@@ -18,11 +18,9 @@ use crate::protocol::{Limit, Limits, MOST_IN_TRANSIT, MOST_WATCHES, Tally};
 /// More than one core can take in a millisecond of system time.
 pub const BYTES_PER_MS: u64 = 4 * MIB;
 const ENTRIES_PER_MS: u64 = 1000;
-/// `/proc` gives system time in steps of this many milliseconds.
-const TICK_MS: u64 = 10;
 /// Growth up to this much is put down to others, unless a count explains it.
 const SLACK: Tally = Tally { bytes: 64 * MIB, entries: 50_000, ..Tally::NONE };
-/// Pipes and sockets can hold this many times what shows of them among the kernel's objects.
+/// Full pipes and sockets hold about this many times what shows of them among the kernel's objects.
 pub const BUFFERS_PER_OBJECT: u64 = 10;
 /// A counter that rises by less than this between two samples is at rest.
 const NOISE: u64 = MIB;
@@ -224,6 +222,7 @@ impl Meter {
             in_kernel += if in_cgroup { objects } else { objects.max(unexplained) };
         }
         if estimating && !in_cgroup {
+            in_kernel += census.network_buffers().min(self.kernel.ever).saturating_sub(SLACK.bytes);
             // Shared memory stays allocated while any page of it is mapped.
             unmapped = if census.has_shared_mappings || census.descriptors_in_transit > 0 {
                 self.shared.at_most()
@@ -291,7 +290,8 @@ impl Meter {
         Sample { at, processes, census, .. }: &Sample,
     ) -> Option<Limit> {
         let Terms { limits, most_sessions, .. } = self.terms;
-        let may_be_nested = census.descriptors_in_transit > 0 && census.unseen_sockets > 0;
+        let may_be_nested = census.descriptors_in_transit > 0
+            && census.unseen_sockets + census.network.unix_sockets > 0;
         self.in_transit_since = may_be_nested.then(|| self.in_transit_since.unwrap_or(*at));
         let crossed = [
             (

@@ -1,10 +1,12 @@
 //! The threads that take samples and act on the verdict. None can delay the deadline, or an
 //! answer to a syscall.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -16,6 +18,7 @@ use super::census::{self, Census, Folders, tally_scratch};
 use super::exits::Exits;
 use super::host::Host;
 use super::memory::PageCounter;
+use super::network::Network;
 use super::processes::{Process, Scanner, written};
 use super::roll::newest_id;
 use super::verdict::{Meter, Sample, Terms, Verdict};
@@ -48,6 +51,8 @@ pub struct Job {
     pub init: u32,
     pub ids_are_ours: bool,
     pub has_own_network: bool,
+    /// For a job that can use IP: the lowest that these totals have been.
+    pub network: Option<Mutex<Network>>,
     pub in_cgroup: bool,
     pub readings: Mutex<Readings>,
     pub exits: Mutex<Exits>,
@@ -55,7 +60,9 @@ pub struct Job {
 
 impl Job {
     pub fn is_in_workspace(&self, path: &[u8]) -> bool {
-        self.workspace_paths.iter().any(|folder| path.starts_with(folder.as_encoded_bytes()))
+        self.workspace_paths
+            .iter()
+            .any(|folder| Path::new(OsStr::from_bytes(path)).starts_with(folder))
     }
 }
 

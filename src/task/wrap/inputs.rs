@@ -44,6 +44,7 @@ impl Survey {
         let shown = |(path, _, file): (&Path, _, &Metadata)| Shown {
             path: path.into(),
             identity: (file.dev(), file.ino()),
+            bytes: file.len(),
         };
         files.map(shown).collect()
     }

@@ -41,6 +41,7 @@ pub struct Mirror {
 pub struct Shown {
     pub path: PathBuf,
     pub identity: (u64, u64),
+    pub bytes: u64,
 }
 
 /// What is new or changed in the workspace, by name.
@@ -220,6 +221,10 @@ fn make_private(plan: &mut Plan, folder: &Path) {
 }
 
 impl Layout for Mirrored {
+    fn shown_bytes(&self) -> u64 {
+        self.shown.iter().map(|file| file.bytes).fold(0, u64::saturating_add)
+    }
+
     fn apply(&self, plan: &mut Plan) -> Result<()> {
         let (seal, usual) = (plan.mounts.pop(), plan.mounts.len());
         let check_size = |plan: &Plan| match plan.mounts.len() - usual.min(plan.mounts.len()) {
@@ -248,7 +253,7 @@ impl Layout for Mirrored {
             rebind(plan, plan.mounts.len(), WORK.as_ref(), WORK.as_ref());
         }
         let mut planned = BTreeSet::new();
-        for Shown { path, identity } in &self.shown {
+        for Shown { path, identity, .. } in &self.shown {
             let is_private = matches!(held_by(&plan.mounts, path), Some(MountKind::Rebind { .. }));
             let places =
                 [is_private.then(|| path.clone()), needs_elsewhere.then(|| below(ELSEWHERE, path))];

@@ -15,7 +15,7 @@ use crate::protocol;
 
 /// How much is copied, or how long a pipe is waited for, between two looks at whether the job was
 /// stopped.
-const CHUNK_BYTES: u64 = 64 << 20;
+pub const CHUNK_BYTES: u64 = 64 << 20;
 const PAUSE: Duration = Duration::from_millis(20);
 const PIPE_BYTES: usize = 64 << 10;
 

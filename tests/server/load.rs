@@ -125,10 +125,15 @@ fn large_inputs_outputs_and_streams_take_none_of_the_servers_memory() {
 #[test]
 fn request_that_is_large_once_parsed_takes_little_of_the_servers_memory() {
     let served = Served::new("");
-    let connection = served.connection();
-    let policy = json!({"hide": vec![json!({"": 0}); 100_000]});
-    connection.send(&json!({"job": {"command": ["true"], "policy": policy}}), &[]).unwrap();
-    let reply = connection.receive::<serde_json::Value>(|_, _| Ok(())).unwrap().0;
-    assert!(reply.to_string().contains("longer than 32 KiB"), "{reply}");
+    for (job, answer) in [
+        (json!({"command": vec!["true"; 50_000]}), r#"{"exited":0}"#),
+        (json!({"command": vec![""; 1_300_000]}), "too long"),
+        (json!({"policy": {"hide": vec![json!({"": 0}); 60_000]}}), "longer than 32 KiB"),
+    ] {
+        let connection = served.connection();
+        connection.send(&json!({"job": job}), &[]).unwrap();
+        let reply = connection.receive::<serde_json::Value>(|_, _| Ok(())).unwrap().0;
+        assert!(reply.to_string().contains(answer), "{reply}");
+    }
     assert!(served.peak_kib() < 64 << 10);
 }

@@ -14,7 +14,7 @@ use super::roster::Visit;
 use super::{LogLine, Server, admission};
 use crate::error::Context;
 use crate::task::wire::{Fault, JobRequest, MAX_DESCRIPTORS, MAX_REQUEST_BYTES};
-use crate::task::wire::{Reply, Request, Rest, Text};
+use crate::task::wire::{Reply, Request, Rest, Size, Text};
 use crate::task::{Done, Interrupt, Problem, interrupt, local, usage};
 use crate::workspace::Name;
 use crate::{Error, ErrorKind, Job, Result, lock, protocol};
@@ -27,6 +27,9 @@ const LAST_OF_TURN: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(120);
 /// A client passes on a signal, and then perhaps a kill.
 const MAX_SIGNALS: usize = 4;
+/// Enough for 100,000 arguments. The largest request still fits into the queue.
+const MAX_MARKS: usize = 201_000;
+const BYTES_PER_MARK: usize = 60;
 
 type Message = (Request, Vec<OwnedFd>);
 
@@ -54,11 +57,11 @@ pub fn attend(server: &Server, visit: &Visit<'_>) {
 }
 
 fn receive(visit: &Visit<'_>) -> Result<Message, Fault> {
-    visit.guest.connection.receive(|bytes, descriptors| {
-        if bytes > MAX_REQUEST_BYTES {
+    visit.guest.connection.receive(|Size { bytes, marks }, descriptors| {
+        if bytes > MAX_REQUEST_BYTES || marks > MAX_MARKS {
             return Err(Fault::TooLong(bytes));
         }
-        visit.weigh(bytes, descriptors);
+        visit.weigh(bytes + marks * BYTES_PER_MARK, descriptors);
         visit.guest.dismissal.get().map_or(Ok(()), |_| Err(Fault::Closed))
     })
 }
@@ -75,7 +78,9 @@ pub fn refusal(fault: Fault) -> Problem {
             Error::new(ErrorKind::Busy, message).into()
         }
         Fault::TooLong(_) => usage(message)
-            .with_hint("a job's arguments, variables and names may be 4 MiB together")
+            .with_hint(
+                "a job's arguments, variables and names may be 4 MiB together, and at most 100,000",
+            )
             .into(),
         _ => Problem::server_mismatch(message),
     }

@@ -61,6 +61,13 @@ impl From<Errno> for Fault {
     }
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Size {
+    pub bytes: usize,
+    /// Quotes and opening brackets. Many small values take far more memory than their text.
+    pub marks: usize,
+}
+
 #[derive(Debug)]
 pub struct Connection(UnixStream);
 
@@ -100,10 +107,11 @@ impl Connection {
         Ok(())
     }
 
-    /// `admit` sees the message's length and number of descriptors before the rest is read.
+    /// `admit` sees the message's size and number of descriptors before it is read, and again before
+    /// it is parsed.
     pub fn receive<T: DeserializeOwned>(
         &self,
-        admit: impl FnOnce(usize, usize) -> Result<(), Fault>,
+        admit: impl Fn(Size, usize) -> Result<(), Fault>,
     ) -> Result<(T, Vec<OwnedFd>), Fault> {
         let mut header = [[0; 4]; 3];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
@@ -127,10 +135,12 @@ impl Connection {
             _ if protocol != PROTOCOL => return Err(Fault::Protocol(protocol)),
             _ if fds.len() > MAX_DESCRIPTORS => return Err(Fault::Unexpected),
             _ if first.flags.contains(ReturnFlags::CTRUNC) => return Err(Errno::MFILE.into()),
-            _ => admit(length as usize, fds.len())?,
+            _ => admit(Size { bytes: length as usize, marks: 0 }, fds.len())?,
         }
         let mut body = vec![0; length as usize];
         (&self.0).read_exact(&mut body)?;
+        let marks = memchr::memchr3_iter(b'"', b'[', b'{', &body).count();
+        admit(Size { bytes: body.len(), marks }, fds.len())?;
         Ok((serde_json::from_slice(&body)?, fds))
     }
 

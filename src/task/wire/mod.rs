@@ -27,7 +27,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-pub use connection::{Connection, Fault, MAX_DESCRIPTORS, PROTOCOL};
+pub use connection::{Connection, Fault, MAX_DESCRIPTORS, PROTOCOL, Size};
 pub use text::Text;
 
 use super::Done;

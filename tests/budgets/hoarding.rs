@@ -19,11 +19,6 @@ fn memory_counts_mappings_and_watches() {
 }
 
 #[test]
-fn memory_counts_what_many_brief_processes_made() {
-    assert_binds("--memory", "64M", "1G", "briefly 100");
-}
-
-#[test]
 fn watchdog_counts_byte_range_locks() {
     let ran = assert_binds("--memory", "32M", "1G", "locks 6");
     assert!(usage(&ran, "peak_memory_bytes") >= f64::from(32 << 20), "{ran:?}");

@@ -30,14 +30,6 @@ static int mappings(void) {
     return in_children(number(0), nothing, number(1));
 }
 
-static void add_mappings(void) {
-    char *area = (char *)must((long)mmap(NULL, 6000 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-    for (long page = 0; page < 6000; page += 2) must(mprotect(area + page * PAGE, PAGE, PROT_READ));
-}
-
-/* briefly CHILDREN: about 1.4 MiB of the kernel's for each, in less time than /proc shows. */
-static int briefly(void) { return in_children(number(0), add_mappings, number(1)); }
-
 static void add_watches(void) {
     int events[400];
     for (int i = 0; i < 400; i++) events[i] = must(eventfd(0, 0));

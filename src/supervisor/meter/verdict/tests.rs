@@ -115,3 +115,18 @@ fn shared_memory_is_charged_only_to_a_job_that_maps_some() {
         assert_eq!(run.go(5, |_| (), |_| ()), expected);
     }
 }
+
+#[test]
+fn processes_that_are_too_brief_to_show_any_time_are_charged_what_they_made() {
+    let fork = |sample: &mut Sample| {
+        let identity = (2 + sample.processes.len() as u32, 0);
+        sample.processes.push(Process { identity, threads: 1, ..Process::default() });
+    };
+    let hoard = |sample: &mut Sample| {
+        fork(sample);
+        sample.host.kernel += 4 * MIB;
+        sample.census.objects += 4 * MIB;
+    };
+    assert_eq!(Run::new(false).go(100, fork, |_| {}), Verdict::Run);
+    assert_eq!(Run::new(false).go(100, hoard, |_| {}), Verdict::Stop(Limit::Memory));
+}

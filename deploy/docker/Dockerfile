@@ -4,7 +4,7 @@
 #
 # To use a static pdfx-exec that you already have, add `--build-context program=ITS_FOLDER`.
 
-FROM docker.io/library/rust:1.94-trixie AS program
+FROM docker.io/library/rust:1.100-trixie AS program
 WORKDIR /src
 COPY . .
 # Static, so that the same file is the client in any other image.

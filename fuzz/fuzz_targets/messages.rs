@@ -5,8 +5,8 @@ use pdfx_sandbox::internal::{Control, Event, Notice, Order, Request, decode};
 
 fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(data: &[u8]) -> Option<T> {
     let message = decode::<T>(data).ok()?;
-    let bytes = postcard::to_stdvec(&message).unwrap();
-    assert_eq!(postcard::to_stdvec(&decode::<T>(&bytes).unwrap()).unwrap(), bytes);
+    let bytes = postcard::to_vec(&message).unwrap();
+    assert_eq!(postcard::to_vec(&decode::<T>(&bytes).unwrap()).unwrap(), bytes);
     Some(message)
 }
 

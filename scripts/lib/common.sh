@@ -102,12 +102,17 @@ venv_install() {
     "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 
-# Puts the oldest supported Rust first on PATH, with the standard libraries of two other targets.
-use_oldest_rust() {
-    local version
-    version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' Cargo.toml)
-    conda_tools rust {rust,rust-std-aarch64-unknown-linux-gnu,rust-std-x86_64-apple-darwin}="$version"
+# use_rust_for TARGET...
+# Does nothing if the installed Rust has these targets. Otherwise it takes conda-forge's, which is older
+# than the crate asks for, and builds their standard libraries from source.
+use_rust_for() {
+    local target lacks=
+    for target; do [[ -d $(rustc --print target-libdir --target "$target") ]] || lacks=yes; done
+    [[ $lacks ]] || return 0
+    conda_tools rust {rust,rust-src}=1.96
     PATH=$tools/rust/bin:$PATH
+    # shellcheck disable=SC2317
+    cargo() { RUSTC_BOOTSTRAP=1 command cargo "$@" -Zbuild-std --ignore-rust-version; }
 }
 
 # build_static ARCH

@@ -122,8 +122,8 @@ fn first_match(
     | Test::Masked(index, ..)
     | Test::NotNull(index)) = test;
     let word = bpf::ARGUMENTS + 8 * u32::from(index);
-    let kept = Some(word)
-        .filter(|_| matches!(test, Test::Is(..) | Test::AtMost(..) | Test::Masked(_, _, 0)));
+    let kept =
+        matches!(test, Test::Is(..) | Test::AtMost(..) | Test::Masked(_, _, 0)).then_some(word);
     let after_tails =
         if tails[0].0.is_empty() { otherwise } else { first_match(builder, rest, otherwise, None) };
     let fails = first_match(builder, rest, otherwise, kept);

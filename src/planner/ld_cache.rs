@@ -31,12 +31,11 @@ fn current_format(cache: &[u8]) -> Option<&[u8]> {
 pub fn lookup<'a>(cache: &'a [u8], name: &OsStr) -> Vec<&'a Path> {
     let cache = current_format(cache).unwrap_or_default();
     let count = word(cache, MAGIC.len()).unwrap_or(0);
-    let entries =
-        cache.get(HEADER_BYTES..).unwrap_or_default().chunks_exact(ENTRY_BYTES).take(count);
-    let path_of = |entry: &[u8]| {
+    let (entries, _) = cache.get(HEADER_BYTES..).unwrap_or_default().as_chunks();
+    let path_of = |entry: &[u8; ENTRY_BYTES]| {
         let rest = cache.get(word(entry, 4)?..)?.strip_prefix(name.as_bytes())?;
         let path = cache.get(word(entry, 8)?..).filter(|_| rest.first() == Some(&0))?;
         Some(Path::new(OsStr::from_bytes(CStr::from_bytes_until_nul(path).ok()?.to_bytes())))
     };
-    entries.filter_map(path_of).collect()
+    entries.iter().take(count).filter_map(path_of).collect()
 }

@@ -57,7 +57,7 @@ impl Channel {
     }
 
     pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
+        let bytes = postcard::to_vec(message).map_err(io::Error::other)?;
         if bytes.len() <= MAX_INLINE_BYTES {
             return self.send_packet(&bytes, fds);
         }

@@ -107,7 +107,7 @@ pub fn walk(
         let here = level.fd.take().ok_or(Errno::BADF)?;
         if let Some(name) = level.subfolders.pop() {
             entered = unless_gone(fs::openat(&here, &name, FOLDER, Mode::empty()))?;
-            level.fd = Some(here).filter(|_| !is_deep || entered.is_none());
+            level.fd = (!is_deep || entered.is_none()).then_some(here);
             parents.extend(entered.as_ref().map(|_| name));
             continue;
         }

@@ -9,12 +9,12 @@ use crate::support::{PDFX_EXEC, RunToEnd, Scratch, fixture};
 fn with_pdfx_on_path(scratch: &Scratch, program: &str) -> Command {
     let folder = Path::new(PDFX_EXEC).parent().unwrap().display();
     let mut command = scratch.command(program);
-    command.env("PATH", format!("{folder}:/usr/bin:/bin")).env("LC_ALL", "C.UTF-8");
+    command.env("PATH", format!("{folder}:/usr/local/bin:/usr/bin:/bin")).env("LC_ALL", "C.UTF-8");
     command
 }
 
 #[test]
-#[ignore = "needs nodejs and poppler-utils"]
+#[ignore = "needs Node.js 26 and poppler-utils"]
 fn node_client_converts_good_files_and_reports_bad_ones() {
     let scratch = Scratch::new();
     std::fs::copy(fixture("cjk.pdf"), scratch.join("-請求 書.pdf")).unwrap();

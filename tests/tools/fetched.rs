@@ -38,7 +38,7 @@ fn puppeteer_launches_its_browser_with_loopback() {
         r#"mkdir -p in; cp {:?} in
         export NODE_PATH="$R/node_modules" DBUS_SYSTEM_BUS_ADDRESS=disabled: DBUS_SESSION_BUS_ADDRESS=disabled:
         pdfx-exec run $OPTIONS --ro "$NODE_PATH" -e NODE_PATH -i in -i upload.html -o out.pdf -- \
-            node in/print.cjs upload.html"#,
+            "$R/node" in/print.cjs upload.html"#,
         fixture("print.cjs")
     ));
     is_refused_without("--loopback", &Desk::sandboxed(&script), &script);

@@ -139,7 +139,7 @@ impl Server {
                 let wait_again = |waiting| (waiting < WAITING_THREADS).then_some(waiting + 1);
                 if door
                     .waiting
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, wait_again)
+                    .try_update(Ordering::Relaxed, Ordering::Relaxed, wait_again)
                     .is_err()
                 {
                     return;

@@ -63,10 +63,8 @@ impl FileArgs {
     }
 
     pub fn inputs(&self) -> Result<Vec<Input>> {
-        let renamed = self
-            .input_as
-            .chunks_exact(2)
-            .map(|pair| Ok(Input { path: pair[0].clone(), name: pair[1].clone() }));
+        let (pairs, _) = self.input_as.as_chunks();
+        let renamed = pairs.iter().cloned().map(|[path, name]| Ok(Input { path, name }));
         self.input.iter().map(|path| Input::under_base_name(path)).chain(renamed).collect()
     }
 }

@@ -239,9 +239,11 @@ impl Command {
             };
             let file =
                 stdin.and_then(|stdin| stdin.copy_to(Blank::new(&job.workspace).ok()?, &is_over));
-            let provided = job.workspace.begin(stdin_bytes)?;
-            let begin =
-                Control::Begin(Begin { exec, limits, deadline, provided, hold: None }.into());
+            let (provided, added) =
+                (job.workspace.begin(stdin_bytes)?, job.workspace.added().bytes);
+            let begin = Control::Begin(
+                Begin { exec, limits, deadline, provided, added, hold: None }.into(),
+            );
             let running = run(connection, pipes, file, warm, false)?;
             Ok((running.begin(&begin, &self.future, ticket)?, plans, program))
         })

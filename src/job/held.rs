@@ -92,8 +92,14 @@ impl Held {
             changing: Vec::from_iter(key.changing.iter().map(|(path, _)| path.into())),
         });
         let (expiry, provided) = (protocol::now() + LIFE, resources.workspace.begin(0)?);
-        let begin =
-            Begin { exec: key.exec.clone(), limits: key.limits, deadline: expiry, provided, hold };
+        let begin = Begin {
+            exec: key.exec.clone(),
+            limits: key.limits,
+            deadline: expiry,
+            provided,
+            added: 0,
+            hold,
+        };
         let file = Vec::from_iter(stdin.iter().map(AsFd::as_fd));
         connection
             .channel

@@ -26,6 +26,8 @@ use crate::protocol::{self, Channel, Control, During, Event, Step};
 const SILENCE: Duration = Duration::from_secs(20);
 /// How long a reader gets to take the last output of a job that was stopped.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
+/// Once the supervisor is gone, nothing wakes us for a stop.
+const STOP_CHECK: Duration = Duration::from_millis(50);
 
 pub enum Progress {
     /// Wait for activity, for at most this long.
@@ -164,15 +166,20 @@ impl Running {
         };
         let give_up_at = match self.ended {
             Some(_) if is_drained() => return Progress::Over,
-            Some(ended) if self.evidence.was_stopped() => ended + LAST_OUTPUT,
+            Some(ended) if self.evidence.was_stopped() || self.is_stopped() => ended + LAST_OUTPUT,
             Some(ended) => self.conditions.deadline().max(ended + LAST_OUTPUT),
             None => self.conditions.deadline().saturating_add(SILENCE),
         };
         match give_up_at.checked_sub(protocol::now()) {
             None => Progress::Over,
             Some(_) if pumped == Pumped::More => Progress::Again,
+            Some(timeout) if self.ended.is_some() => Progress::Wait(timeout.min(STOP_CHECK)),
             Some(timeout) => Progress::Wait(timeout),
         }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.job.check_not_stopped().is_err()
     }
 
     /// Returns whether every process of the job is dead.
@@ -250,6 +257,7 @@ impl Running {
             .transpose()
             .cannot(ErrorKind::Stream, "put back unread input")?;
         evidence.stdout_was_stuck = !stdout.is_drained();
+        evidence.job_is_stopped = job.check_not_stopped().is_err();
         evidence.ended = ended.unwrap_or_else(protocol::now);
         (evidence.stdout, evidence.stderr) = (stdout.into_drained(), stderr.into_drained());
         let outcome = job

@@ -39,8 +39,9 @@ pub struct Evidence {
     pub stream_error: Option<Error>,
     pub stdout: Drained,
     pub stderr: Drained,
-    /// Its reader had not taken all of stdout by the deadline.
+    /// Its reader had not taken all of stdout by the deadline, or when the job was stopped.
     pub stdout_was_stuck: bool,
+    pub job_is_stopped: bool,
     pub ended: Duration,
 }
 
@@ -95,6 +96,7 @@ impl Evidence {
                 (Some(limit), _) => Status::Limit(limit),
                 // Many tools ignore a failed write, and exit 0 with half a file.
                 _ if report.disk_ran_full && !policy.in_memory => return Err(disk_full()),
+                _ if self.stdout_was_stuck && self.job_is_stopped => Status::Cancelled,
                 _ if self.stdout_was_stuck => Status::Limit(Limit::Timeout),
                 (None, Ending::Exited(code)) => Status::Exited(code),
                 (None, Ending::Signaled(signal)) => Status::Signaled(signal),

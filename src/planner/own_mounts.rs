@@ -6,6 +6,10 @@ use super::{Access, HOME, IdMap, Mount, MountKind, SCRATCH, WORK};
 use crate::policy::{Policy, ProcMode};
 use crate::protocol::{TMPFS_INODE_BYTES, TMPFS_SLACK};
 
+/// A smaller tmpfs could run full and be emptied between two of the watchdog's looks. A tool that
+/// ignores the failed write would then exit 0 with half an output.
+const SMALLEST_SCRATCH: u64 = 64 << 20;
+
 /// The devices that every job gets.
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
@@ -37,7 +41,7 @@ pub fn own(policy: &Policy, ids: &IdMap) -> Vec<Mount> {
         let target = format!("/proc/self/fd{target}").into();
         mounts.push(Mount::new(format!("/dev/{name}"), MountKind::Symlink { target }));
     }
-    let bytes = policy.memory.checked_add(TMPFS_SLACK);
+    let bytes = policy.memory.max(SMALLEST_SCRATCH).checked_add(TMPFS_SLACK);
     let inodes = bytes.map(|bytes| bytes / TMPFS_INODE_BYTES);
     let scratch = |executable| MountKind::Tmpfs { mode: 0o1777, bytes, inodes, executable };
     mounts.extend([

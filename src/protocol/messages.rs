@@ -66,6 +66,8 @@ pub struct Begin {
     pub deadline: Duration,
     /// What the workspace holds that is not charged to the job.
     pub provided: Tally,
+    /// The bytes that the job's earlier commands have added to it.
+    pub added: u64,
     pub hold: Option<Hold>,
 }
 

@@ -30,7 +30,7 @@ const ALLOWED: &[&[Sysno]] = &[
     // A report that is too long for a packet.
     &[memfd_create, write],
     // The kernel lets us trace no process outside the job's user namespace. Signals reach our whole user.
-    &[pidfd_open, pidfd_getfd, process_vm_readv, process_vm_writev, getsockopt, sysinfo],
+    &[pidfd_open, pidfd_getfd, kcmp, process_vm_readv, process_vm_writev, getsockopt, sysinfo],
 ];
 
 /// Leaves the host's user namespace, and with it any capability over the host. In the job's, no mode

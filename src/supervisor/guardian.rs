@@ -247,7 +247,7 @@ impl Guardian<'_> {
             .zip(self.command.take())
             .ok_or(Errno::INVAL)
             .during(Step::Supervise)?;
-        let Begin { exec, limits, provided, hold, .. } = *command;
+        let Begin { exec, limits, provided, added, hold, .. } = *command;
         self.group.iter_mut().try_for_each(|group| group.begin(&limits)).during(Step::Cgroup)?;
         // Before the tool starts, or what it takes at once would not show as growth.
         let hosts_meminfo = meter::read("meminfo").during(Step::Measure)?;
@@ -263,6 +263,7 @@ impl Guardian<'_> {
             host_at_start,
             limits,
             provided: Mutex::new(provided),
+            added_before: added,
             folders: Folders::new(workspace, scratch, stdin).during(Step::Measure)?,
             workspace_paths: Vec::from_iter(
                 self.launch.plan.mounts.iter().filter(is_workspace).map(|mount| mount.path.clone()),

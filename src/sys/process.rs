@@ -146,6 +146,13 @@ pub fn wait_status(pidfd: BorrowedFd<'_>) -> Result<Option<i32>, Errno> {
     Ok((info.mask & wanted != 0).then_some(info.exit_code))
 }
 
+/// Whether two threads have one address space. False where the kernel does not tell.
+pub fn share_memory(one: u32, other: u32) -> bool {
+    const KCMP_VM: i32 = 1;
+    // SAFETY: no memory is passed.
+    unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0u64, 0u64) == 0 }
+}
+
 /// The id that one of our threads or processes has in a PID namespace. Linux tells from 6.11 on.
 pub fn id_in_namespace(namespace: BorrowedFd<'_>, id: u32) -> Result<i64, Errno> {
     // SAFETY: the argument is a number.

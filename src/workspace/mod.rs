@@ -83,6 +83,12 @@ impl Stamp {
             [stat.stx_mtime, stat.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec)),
         )
     }
+
+    /// The file may have been renamed since.
+    fn was_not_written(&self, stat: &Statx) -> bool {
+        let Self(size, [modified, _]) = Self::of(stat);
+        (size, modified) == (self.0, self.1[0])
+    }
 }
 
 impl Workspace {
@@ -159,6 +165,11 @@ impl Workspace {
         self.contents
     }
 
+    /// What earlier commands have added.
+    pub fn added(&self) -> Tally {
+        self.contents.minus(self.provided)
+    }
+
     /// What the inputs have left of `max_input`.
     pub fn input_room(&self) -> u64 {
         self.limits.max_input.saturating_sub(self.input_bytes)
@@ -187,7 +198,7 @@ impl Workspace {
             .repair_and_count()
             .cannot(ErrorKind::Workspace, "inspect the workspace after the command")?;
         // A large input that is gone must not make up for a file that was cut short.
-        Ok(self.contents.minus(self.provided).max(Tally { oversized, ..Tally::NONE }))
+        Ok(self.added().max(Tally { oversized, ..Tally::NONE }))
     }
 
     /// As [`settle`](Self::settle), where the folder outlives the job.
@@ -207,7 +218,10 @@ impl Workspace {
             cut_short += u64::from(
                 tree::file_type(stat).is_file()
                     && stat.stx_size.checked_sub(1) == Some(file_size)
-                    && self.inputs.get(&stat.stx_ino) != Some(&Stamp::of(stat)),
+                    && !self
+                        .inputs
+                        .get(&stat.stx_ino)
+                        .is_some_and(|input| input.was_not_written(stat)),
             );
             let mode = u32::from(stat.stx_mode) & 0o7777;
             let safe = match tree::file_type(stat) {

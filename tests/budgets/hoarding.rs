@@ -27,16 +27,20 @@ fn watchdog_counts_byte_range_locks() {
 #[test]
 fn memory_counts_connections_that_were_never_accepted() {
     assert_binds("--memory", "32M", "1G", "backlog 4");
-    assert_binds("--network --memory", "32M", "2G", "backlog 10");
 }
 
+/// These are judged by the host's totals, so they are one test, and none runs beside another.
 #[test]
-fn memory_counts_the_buffers_of_tcp_connections() {
+fn memory_counts_the_buffers_of_a_job_with_a_network() {
     assert_binds("--loopback --memory", "16M", "1G", "streams 60");
-    // These are judged by the host's total, so no other test may free such buffers meanwhile.
     for network in ["--loopback", "--network"] {
         assert_binds(&format!("{network} --memory"), "128M", "1G", "abandoned 100");
     }
+    for probe in ["backlog 6", "decoyed 6"] {
+        assert_binds("--network --memory", "32M", "2G", probe);
+    }
+    // At most 4 MiB each, which must not count twice.
+    Scratch::new().probe(&with("--loopback --memory 230M"), "streams 48 700").ok();
 }
 
 #[test]
@@ -144,7 +148,7 @@ fn large_input_does_not_hide_a_file_that_was_cut_short() {
         let scratch = Scratch::new();
         scratch.write("large", vec![1; size]);
         let options = with("--file-size 1M -i large");
-        scratch.sh(&options, "cat large > /dev/null").ok();
+        scratch.sh(&options, "mv large renamed").ok();
         scratch.sh(&options, "rm large; truncate -s 1048577 out").hits("file_size");
     }
 }

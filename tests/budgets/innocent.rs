@@ -15,6 +15,13 @@ fn memory_that_was_freed_or_never_touched_is_not_counted() {
 }
 
 #[test]
+fn parent_is_counted_once_while_it_starts_a_child() {
+    let run = |memory| Scratch::new().probe(&with(memory), "spawning 40 600");
+    run("--memory 64M").ok();
+    run("--memory 32M").hits("memory");
+}
+
+#[test]
 fn holes_in_a_file_are_not_counted_as_disk() {
     let scratch = Scratch::new();
     scratch.sh(&with("--disk 4M"), "truncate -s 900M sparse; echo end >> sparse; sleep 0.2").ok();

@@ -90,6 +90,12 @@ fn full_tmp_is_a_limit_even_when_the_tool_exits_0() {
     scratch.sh(&with("--memory 16M"), &fill(2)).ok();
     scratch.sh(&with("--memory 16M"), &fill(10)).hits("memory");
     scratch.sh(&with("--memory 2M"), "head -c 9M /dev/zero > /tmp/a; exit 0").hits("memory");
+    // A spike may pass unseen, but never with half an output.
+    let options = with("--memory 8M -o out");
+    for _ in 0..5 {
+        let ran = scratch.sh(&options, "head -c 12M /dev/zero > /tmp/a; mv /tmp/a out");
+        assert!(ran.code == 124 || scratch.read("out").len() == 12 << 20, "{ran:?}");
+    }
 }
 
 #[test]

@@ -98,6 +98,23 @@ fn reader_that_stalls_does_not_hold_off_the_deadline() {
 }
 
 #[test]
+fn reader_that_stalls_after_the_tools_end_does_not_hold_off_a_signal() {
+    let scratch = Scratch::new();
+    // More than one pipe holds, and less than two do.
+    let script = "head -c 100k /dev/zero; touch ended";
+    let mut command = scratch.pdfx("run", "--report report.json --timeout 1h -- sh -c");
+    let (piped, null) = (std::process::Stdio::piped(), std::process::Stdio::null());
+    let mut child = command.arg(script).stdout(piped).stderr(null).spawn().unwrap();
+    eventually("the tool has ended", || {
+        !scratch.host_sh("find tmp -name ended").stdout.is_empty()
+            && children_of(child.id()).iter().all(|id| children_of(*id).is_empty())
+    });
+    signal(child.id(), rustix::process::Signal::TERM);
+    assert_eq!((child.wait().unwrap().code(), scratch.leftovers().len()), (Some(143), 0));
+    assert!(scratch.read("report.json").contains("cancelled"));
+}
+
+#[test]
 fn stdout_that_cannot_be_written_is_an_error() {
     Scratch::new()
         .host_sh("$PDFX run -- echo lost > /dev/full")

@@ -63,6 +63,14 @@ static void add_backlog(void) {
 /* backlog CHILDREN: 100 full connections for each, closed and never accepted. */
 static int backlog(void) { return in_children(number(0), add_backlog, number(1)); }
 
+static void add_decoys(void) {
+    for (int i = 0; i < 400; i++) must(socket(AF_INET, SOCK_DGRAM, 0));
+    add_backlog();
+}
+
+/* decoyed CHILDREN: as `backlog`, beside more idle sockets of another kind. */
+static int decoyed(void) { return in_children(number(0), add_decoys, number(1)); }
+
 /* Full TCP connections on the loopback interface. */
 static int connections(int are_kept) {
     struct sockaddr_in name = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -173,6 +181,13 @@ static int untouched(void) {
 static int idle_sockets(void) {
     for (int pair[2], i = 0; i < number(0); i++) must(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
     return rest(number(1));
+}
+
+/* spawning MIB: holds that much, and has a child that is slow between vfork and its end. */
+static int spawning(void) {
+    touch(number(0), MAP_PRIVATE);
+    if (vfork() == 0) _exit(rest(number(1)));
+    return wait(NULL) == -1;
 }
 
 /* reads PATH: maps a file, or stdin for "-", and reads every page. */

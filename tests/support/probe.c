@@ -332,7 +332,7 @@ int main(int count, char **words) {
         {"oversized-blocked", oversized_blocked}, {"nearing", nearing},
         {"crowd", crowd}, {"swarm", swarm}, {"writers", writers}, {"ungrouped", ungrouped},
         {"oversized-child", oversized_child}, {"reads", reads}, {"notifiers", notifiers},
-        {"abandoned", abandoned},
+        {"abandoned", abandoned}, {"decoyed", decoyed}, {"spawning", spawning},
     };
     alarm(LIFE_SECONDS);
     args = words + 2;

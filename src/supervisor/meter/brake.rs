@@ -183,6 +183,9 @@ impl Brake {
         loop {
             // A scan meets an error too, and reports it.
             let host = Host::read(self.job.folders.workspace.as_fd()).unwrap_or(before);
+            if host.disk_is_full {
+                lock(&self.job.readings).disk_ran_full = true;
+            }
             let is_late = due.elapsed() > SHORTEST_WAIT;
             let has_more_threads = host.stacks > stacks + CROWD_STACKS;
             stacks = if has_more_threads { host.stacks } else { stacks.min(host.stacks) };

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, StatxFlags};
 use rustix::io::Errno;
+use rustix::net::{AddressFamily, Protocol, ipproto, sockopt};
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use super::network::Network;
@@ -67,12 +68,20 @@ pub struct Census {
     pub descriptors_in_transit: u64,
     /// Sockets that no descriptor shows: closed with data unread, not yet accepted, or in transit.
     pub unseen_sockets: u64,
-    /// What the kernel's totals have gained, without the Unix sockets that are counted above.
+    /// What the kernel's totals have gained, less what is counted above.
     pub network: Network,
     /// The rest is known only to a deep census. Objects that processes share are counted for each.
     pub objects: u64,
     pub watches: u64,
     pub has_shared_mappings: bool,
+}
+
+/// The part of the kernel's totals that the job's descriptors explain.
+#[derive(Default)]
+struct SeenSockets {
+    unix_sockets: u64,
+    tcp_bytes: u64,
+    may_be_unix: bool,
 }
 
 struct Taker<'a> {
@@ -105,14 +114,15 @@ pub fn take(job: &Job, processes: &[Process], is_deep: bool) -> io::Result<Censu
     }
     let sockets_before = taker.all_sockets()?;
     processes.iter().try_for_each(|process| taker.count_descriptors(process))?;
-    taker.count_sockets(sockets_before.min(taker.all_sockets()?));
+    let seen = taker.count_sockets(sockets_before.min(taker.all_sockets()?));
     if let Some(lowest) = &job.network {
-        let mut grown = lock(lowest).grown_to(Network::of(job.init)?);
-        let counted = taker.sockets.len() as u64 + taker.census.unseen_sockets;
-        // Only a socket keeps a closed Unix socket alive.
-        grown.unix_sockets =
-            if counted == 0 { 0 } else { grown.unix_sockets.saturating_sub(counted) };
-        taker.census.network = grown;
+        let grown = lock(lowest).grown_to(Network::of(job.init)?);
+        // Only a Unix socket keeps a closed one alive. A network of the job's own has an exact count.
+        if seen.may_be_unix && !job.has_own_network {
+            taker.census.network.unix_sockets =
+                grown.unix_sockets.saturating_sub(seen.unix_sockets);
+        }
+        taker.census.network.tcp_bytes = grown.tcp_bytes.saturating_sub(seen.tcp_bytes);
     }
     if is_deep {
         processes.iter().for_each(|process| taker.count_mappings(&process.folder));
@@ -173,14 +183,28 @@ impl Taker<'_> {
         Ok(field(&counters.transpose()?.unwrap_or_default(), "sockets: used"))
     }
 
-    fn count_sockets(&mut self, all: u64) {
-        let may_ask = self.job.ids_are_ours && self.sockets.len() > FEW_SOCKETS;
+    fn count_sockets(&mut self, all: u64) -> SeenSockets {
+        let Job { ids_are_ours, network, .. } = self.job;
+        let may_ask = *ids_are_ours && (self.sockets.len() > FEW_SOCKETS || network.is_some());
+        let mut seen = SeenSockets::default();
         for &(process, number) in &self.sockets {
-            let queued = may_ask.then(|| queued_bytes(process, number)).flatten();
-            self.census.buffers +=
-                queued.map_or(FULL_SOCKET_BYTES, |bytes| bytes + EMPTY_SOCKET_BYTES);
+            let Some((kind, bytes)) = may_ask.then(|| inspect_socket(process, number)).flatten()
+            else {
+                self.census.buffers += FULL_SOCKET_BYTES;
+                seen.may_be_unix = true;
+                continue;
+            };
+            self.census.buffers += bytes + EMPTY_SOCKET_BYTES;
+            match kind {
+                (AddressFamily::UNIX, _) => {
+                    (seen.may_be_unix, seen.unix_sockets) = (true, seen.unix_sockets + 1)
+                }
+                (_, Some(ipproto::TCP)) => seen.tcp_bytes += bytes,
+                _ => {}
+            }
         }
         self.census.unseen_sockets = all.saturating_sub(self.sockets.len() as u64);
+        seen
     }
 
     fn count_mappings(&mut self, process: &Path) {
@@ -198,7 +222,7 @@ impl Taker<'_> {
                         .any(|start| name.starts_with(start));
                 let path =
                     line.iter().position(|byte| *byte == b'/').map_or(name, |start| &line[start..]);
-                if job.is_in_workspace(path) && unlinked.insert(inode) {
+                if line.ends_with(b")") && job.is_in_workspace(path) && unlinked.insert(inode) {
                     census.has_unseen_files = true;
                     census.disk.entries += 1;
                 }
@@ -245,10 +269,11 @@ fn each_line(path: &Path, mut inspect: impl FnMut(&[u8])) -> u64 {
     lines.map_while(Result::ok).map(|line| inspect(&line)).count() as u64
 }
 
-fn queued_bytes(process: u32, number: i32) -> Option<u64> {
-    let process = pidfd_of(process)?;
-    sys::net::queued_bytes(pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()?.as_fd())
-        .ok()
+/// Its kind, and the memory that its queues hold.
+fn inspect_socket(process: u32, number: i32) -> Option<((AddressFamily, Option<Protocol>), u64)> {
+    let socket = pidfd_getfd(pidfd_of(process)?, number, PidfdGetfdFlags::empty()).ok()?;
+    let kind = (sockopt::socket_domain(&socket).ok()?, sockopt::socket_protocol(&socket).ok()?);
+    Some((kind, sys::net::queued_bytes(socket.as_fd()).ok()?))
 }
 
 fn descriptors(process: &Path) -> io::Result<Vec<i32>> {

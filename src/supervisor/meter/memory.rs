@@ -2,11 +2,13 @@
 //!
 //! Mapped files are left out: the kernel can drop those pages whenever it needs to.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
 use super::processes::Process;
 use super::{KIB, costed, field, read};
+use crate::sys::process::share_memory;
 
 /// An exact count that only refines the reported peak may take one part in this many of the time.
 const REFINING_SHARE: u32 = 400;
@@ -38,6 +40,7 @@ pub struct Memory {
 }
 
 pub struct PageCounter {
+    ids_are_ours: bool,
     next_refinement: Instant,
     peak: u64,
     /// At the last count: the least that the job held, and its processes' page faults.
@@ -45,8 +48,8 @@ pub struct PageCounter {
 }
 
 impl PageCounter {
-    pub fn new() -> Self {
-        Self { next_refinement: Instant::now(), peak: 0, last: (0, 0) }
+    pub fn new(ids_are_ours: bool) -> Self {
+        Self { ids_are_ours, next_refinement: Instant::now(), peak: 0, last: (0, 0) }
     }
 
     /// `room` is the budget for these pages and `in_files`. `give_way` is called before each read.
@@ -83,16 +86,18 @@ impl PageCounter {
         let has_grown_past_room = self.last.0 + faulted.min(hosts_growth) > room;
         let could_be_peak = most > self.peak && Instant::now() >= self.next_refinement;
         if job.len() > 1 && ((most > room && least <= room) || could_be_peak) {
-            let (exact, cost) = costed(|| proportional(each(), tables));
+            let (exact, cost) = costed(|| proportional(each(), tables, self.ids_are_ours));
             self.next_refinement = Instant::now() + cost * REFINING_SHARE;
             let mut exact = exact?;
-            // Between `vfork` and exec, two processes show the same pages in full. That passes.
+            // Not every host tells that two processes show the same pages in full. It soon passes.
             // A job that is seen to grow gets no time for this second look.
             if exact.with(in_files) > self.peak.min(room) && !has_grown_past_room {
                 std::thread::sleep(Duration::from_millis(2));
-                exact = std::cmp::min_by_key(exact, proportional(each(), tables)?, |pages| {
-                    pages.with(in_files)
-                });
+                exact = std::cmp::min_by_key(
+                    exact,
+                    proportional(each(), tables, self.ids_are_ours)?,
+                    |pages| pages.with(in_files),
+                );
             }
             memory.least = std::cmp::max_by_key(memory.least, exact, |pages| pages.with(in_files));
             memory.most = memory.least;
@@ -104,9 +109,20 @@ impl PageCounter {
 }
 
 /// Each page is divided among the processes that map it. This is slow.
-fn proportional<'a>(job: impl Iterator<Item = &'a Process>, tables: u64) -> io::Result<Pages> {
+fn proportional<'a>(
+    job: impl Iterator<Item = &'a Process>,
+    tables: u64,
+    ids_are_ours: bool,
+) -> io::Result<Pages> {
     let mut pages = Pages { private: tables, shared: 0 };
+    let mut counted = BTreeMap::new();
     for process in job {
+        counted.insert(process.identity.0, process.thread);
+        // Between `vfork` and exec, a child shows all of its parent's pages once more.
+        let parent = counted.get(&process.parent).filter(|_| ids_are_ours);
+        if parent.is_some_and(|parent| share_memory(*parent, process.thread)) {
+            continue;
+        }
         let rollup = read(process.folder.join("smaps_rollup"))?;
         pages.private += (field(&rollup, "Pss_Anon:") + field(&rollup, "SwapPss:")) * KIB;
         pages.shared += field(&rollup, "Pss_Shmem:") * KIB;

@@ -24,7 +24,9 @@ pub const TO_THE_BACK: i32 = 40;
 pub struct Process {
     /// Its id and start time, which no other process shares.
     pub identity: (u32, u64),
-    /// The folder of a live thread. That of a main thread which has exited shows no memory or files.
+    pub parent: u32,
+    /// A live thread, and its folder. A main thread which has exited shows no memory or files.
+    pub thread: u32,
     pub folder: PathBuf,
     pub threads: u64,
     pub session: u64,
@@ -136,6 +138,8 @@ fn inspect(pid: u32) -> io::Result<Option<(Process, Vec<u32>)>> {
     let live = threads.iter().find(|thread| !main_has_exited || **thread != pid).unwrap_or(&pid);
     let process = Process {
         identity: (pid, number(22)),
+        parent: number(4) as u32,
+        thread: *live,
         folder: format!("{pid}/task/{live}").into(),
         threads: number(20),
         session: number(6),

@@ -35,6 +35,8 @@ pub struct Terms {
     pub cores: u32,
     pub page_size: u64,
     pub most_sessions: u64,
+    /// The bytes that the job's earlier commands have left in the workspace.
+    pub added_before: u64,
     /// The kernel then counts nearly all memory, and the host's totals are not charged.
     pub in_cgroup: bool,
     pub workspace_is_tmpfs: bool,
@@ -197,8 +199,13 @@ impl Meter {
         };
         let mut disk = census.disk;
         if estimating && census.has_unseen_files {
+            let in_all = (self.terms.added_before + sample.host.disk.bytes)
+                .saturating_sub(self.at_start.disk.bytes);
             disk = disk.max(Tally {
-                bytes: self.disk.at_most(),
+                bytes: self
+                    .disk
+                    .at_most()
+                    .max(in_all.min(self.terms.added_before + self.disk.ever)),
                 entries: self.entries.charge,
                 ..Tally::NONE
             });

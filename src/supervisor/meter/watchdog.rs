@@ -44,6 +44,7 @@ pub struct Job {
     pub limits: Limits,
     /// What the workspace holds that is not charged to the job.
     pub provided: Mutex<Tally>,
+    pub added_before: u64,
     pub folders: Folders,
     /// Where the tool sees the workspace, or a part of it.
     pub workspace_paths: Vec<OsString>,
@@ -156,6 +157,7 @@ fn watch(job: &Arc<Job>, brake: &Brake) -> io::Result<Limit> {
         cores,
         page_size,
         most_sessions: most_sessions(),
+        added_before: job.added_before,
         in_cgroup,
         workspace_is_tmpfs,
     };
@@ -164,7 +166,7 @@ fn watch(job: &Arc<Job>, brake: &Brake) -> io::Result<Limit> {
         job,
         brake,
         scanner: Scanner::new(job.init, job.ids_are_ours),
-        pages: PageCounter::new(),
+        pages: PageCounter::new(job.ids_are_ours),
         written: 0,
     };
     let (mut due, mut census_thread, mut was_paused) = (Instant::now(), None, false);

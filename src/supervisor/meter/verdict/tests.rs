@@ -17,6 +17,7 @@ impl Run {
             cores: 2,
             page_size: 4096,
             most_sessions: 20,
+            added_before: 0,
             in_cgroup,
             workspace_is_tmpfs: false,
         };
@@ -129,4 +130,18 @@ fn processes_that_are_too_brief_to_show_any_time_are_charged_what_they_made() {
     };
     assert_eq!(Run::new(false).go(100, fork, |_| {}), Verdict::Run);
     assert_eq!(Run::new(false).go(100, hoard, |_| {}), Verdict::Stop(Limit::Memory));
+}
+
+#[test]
+fn files_of_unknown_size_count_on_top_of_what_earlier_commands_left() {
+    let after = |added_before| {
+        let mut run = Run::new(false);
+        run.meter.terms.added_before = added_before;
+        (run.sample.census.disk.bytes, run.sample.census.has_unseen_files) = (added_before, true);
+        let write = |sample: &mut Sample| {
+            (sample.written, sample.host.disk.bytes) = (Some(40 * MIB), 40 * MIB);
+        };
+        run.go(10, write, |_| ())
+    };
+    assert_eq!([after(0), after(40 * MIB)], [Verdict::Run, Verdict::Stop(Limit::Disk)]);
 }

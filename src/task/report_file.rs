@@ -50,6 +50,10 @@ impl ReportFile {
         Ok(Self { target: target.cannot_at(kind, ACTION, path)?, path: absolute })
     }
 
+    pub fn can_block(&self) -> bool {
+        matches!(self.target, Target::InPlace(_))
+    }
+
     pub fn write(self, report: &Report<'_>) -> Result<()> {
         let line = json_line(report);
         match self.target {

@@ -185,6 +185,29 @@ fn request_can_be_cancelled_while_it_waits_or_runs() {
 }
 
 #[test]
+fn malformed_cancel_line_gets_an_error_and_cancels_nothing() {
+    let request = json!({"id": 1, "command": ["sleep", "0.2"]}).to_string();
+    let lines = [request, r#"{"cancel": 1,"#.into(), r#"{"cancel": 1} junk"#.into()];
+    let replies = replies(&Scratch::new(), "-j 1", &lines);
+    let statuses = Value::from_iter(replies.iter().map(|reply| reply["status"].clone()));
+    assert_eq!(statuses, json!(["exited", "error", "error"]));
+}
+
+#[test]
+fn requests_are_still_read_after_a_cancel_while_no_reply_is() {
+    let scratch = Scratch::new();
+    let [first, second] = [json!(["seq", "90000"]), json!(["true"])]
+        .map(|command| json!({"id": command[0], "command": command}));
+    scratch.write("first", format!("{first}\n"));
+    let large = json!({"command": ["true"], "stdin": "x".repeat(300_000)});
+    scratch.write("rest", format!("{second}\n{}\n{large}\n", json!({"cancel": "true"})));
+    let script = "mkfifo in out; $PDFX serve -j 1 < in > out & exec 3> in 4< out
+        cat first >&3; head -c 1 <&4 > /dev/null
+        timeout 20 cat rest >&3; echo $?; exec 3>&-; grep -c '\"cancelled\"' <&4; wait";
+    assert_eq!(scratch.host_sh(script).ok(), "0\n1\n");
+}
+
+#[test]
 fn reply_takes_no_more_memory_than_the_tools_output() {
     let scratch = Scratch::new();
     // Each NUL is six bytes of JSON. The peak is read while the reply's end is still unread.

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -95,19 +96,27 @@ fn signal_to_the_client_reaches_the_tool() {
 }
 
 #[test]
-fn signals_end_a_client_whose_own_message_is_stuck() {
+fn signals_end_a_client_that_is_stuck_on_its_own_policy_report_or_message() {
     let served = Served::new("");
-    let (_unread, mut stderr) = std::io::pipe().unwrap();
-    stderr.write_all(&vec![0; rustix::pipe::fcntl_getpipe_size(&stderr).unwrap()]).unwrap();
-    let mut command =
-        served.pdfx("run", "--connect socket --report a.json --timeout 50ms -- sleep 30");
-    let mut client = Owned::start(command.stderr(stderr));
-    eventually("its job has ended", || served.join("a.json").exists());
-    eventually("it ends", || {
-        client.signal(Signal::TERM);
-        client.0.try_wait().unwrap().is_some()
-    });
-    assert_eq!(client.code(), Some(143));
+    for (jobs, line) in [
+        (1, "--timeout 50ms -- sleep 30"),
+        (2, "--max-stderr 0 -- dd count=0"),
+        (3, "--report /dev/stderr -- true"),
+        (3, "--policy /dev/stdin -- true"),
+    ] {
+        let (_unread, mut stderr) = std::io::pipe().unwrap();
+        stderr.write_all(&vec![0; rustix::pipe::fcntl_getpipe_size(&stderr).unwrap()]).unwrap();
+        let mut command = served.pdfx("run", &format!("{CONNECT} {line}"));
+        let mut client = Owned::start(command.stdin(Stdio::piped()).stderr(stderr));
+        eventually("it is stuck", || {
+            let call = std::fs::read_to_string(format!("/proc/{}/wchan", client.0.id())).unwrap();
+            call.contains("pipe_") && served.read("log").lines().count() == jobs
+        });
+        eventually("it ends", || {
+            client.signal(Signal::TERM);
+            client.0.try_wait().unwrap().is_some()
+        });
+    }
 }
 
 #[test]

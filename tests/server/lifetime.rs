@@ -60,6 +60,7 @@ fn server_that_dies_during_delivery_leaves_whole_outputs_and_a_retryable_error()
     server.join().unwrap();
     assert_eq!(error_of(&ran.report), json!(["server_unavailable", true]));
     let listed = ran.report["outputs"].as_array().unwrap().len();
+    assert_eq!(listed, MAX_DESCRIPTORS);
     assert_eq!(scratch.host_sh("cat *.txt").stdout, "whole".repeat(listed));
 }
 

@@ -127,13 +127,20 @@ fn request_that_is_large_once_parsed_takes_little_of_the_servers_memory() {
     let served = Served::new("");
     for (job, answer) in [
         (json!({"command": vec!["true"; 50_000]}), r#"{"exited":0}"#),
+        (
+            json!({"command": ["true", "[{\"\\".repeat(30_000), "{".repeat(120_000)]}),
+            r#"{"exited":0}"#,
+        ),
         (json!({"command": vec![""; 1_300_000]}), "too long"),
-        (json!({"policy": {"hide": vec![json!({"": 0}); 60_000]}}), "longer than 32 KiB"),
+        (json!({"policy": {"hide": vec![json!({"": 0}); 45_000]}}), "longer than 32 KiB"),
     ] {
+        let request = serde_json::value::to_raw_value(&json!({"job": job})).unwrap();
         let connection = served.connection();
-        connection.send(&json!({"job": job}), &[]).unwrap();
+        connection.send(&request, &[]).unwrap();
         let reply = connection.receive::<serde_json::Value>(|_, _| Ok(())).unwrap().0;
         assert!(reply.to_string().contains(answer), "{reply}");
     }
+    let ran = served.job(&"--hide /usr/share/doc/some-package ".repeat(1200), "true");
+    assert_eq!(error_of(&ran.fails(125, "32 KiB").report), json!(["usage", false]));
     assert!(served.peak_kib() < 64 << 10);
 }

@@ -48,15 +48,18 @@ fn client_can_tighten_a_key_to_its_default_even_through_a_pipe() {
     let shown = scratch.write("shown/file", "file\n");
     let served =
         Served::by(scratch, "exec $PDFX serve --socket socket --network --ro shown -e A=a");
-    let seen = |policy: &str| {
+    let seen_with = |policy: &str, flags: &str| {
         let script = format!("readlink /proc/self/ns/net; echo $A; cat {shown:?}; exit 0");
-        let run = format!("$PDFX run {CONNECT} --policy /dev/stdin -- sh -c '{script}'");
-        served.host_sh(&format!("echo '{policy}' | {run}")).stdout
+        let run = format!("$PDFX run {CONNECT} --policy /dev/stdin {flags} -- sh -c '{script}'");
+        served.host_sh(&format!("echo '{policy}' | {run}"))
     };
+    let seen = |policy| seen_with(policy, "").stdout;
     let hosts = served.host_sh("readlink /proc/self/ns/net").ok();
     assert_eq!(seen(""), format!("{hosts}a\nfile\n"));
     assert_eq!(seen("ro = []"), format!("{hosts}a\n"));
     assert_eq!(seen("env = []"), format!("{hosts}\nfile\n"));
+    assert_eq!(seen_with("env = []", "-e B=b").stdout, seen("env = []"));
+    seen_with("ro = []", "--ro shown").fails(125, "leave out one of the two");
     let alone = seen("network = false");
     assert!(alone.ends_with("]\na\nfile\n") && !alone.starts_with(&hosts), "{alone}");
 }
@@ -75,6 +78,9 @@ fn tool_gets_the_servers_variables_and_only_those_that_the_client_sets() {
     );
     let script = "OWN=client UNSET=client $PDFX run --connect socket -e SECRET -e OWN -e A=b -- sh -c 'echo $SECRET,$SHARED,$OWN,$UNSET,$A'";
     assert_eq!(served.host_sh(script).ok(), ",server,client,,b\n");
+    let latin =
+        r#"$PDFX run --connect socket -e "A=$(printf '\351')" -- sh -c 'printf $A | od -An -tx1'"#;
+    assert_eq!(served.host_sh(latin).ok(), " e9\n");
     let data = served.write("data/eng.traineddata", "");
     let (options, seen) = (
         format!("-e TESSDATA_PREFIX={}", served.join("data").display()),

@@ -1,7 +1,6 @@
 //! SIGINT, SIGTERM and SIGHUP: passed on to every job, after which all is cleaned up as usual.
 
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
@@ -16,12 +15,15 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// What the signals raise.
 pub static ALL: LazyLock<Interrupt> = LazyLock::new(Interrupt::default);
 
+static READ_BY_CLIENT: Mutex<Option<Blocked>> = Mutex::new(None);
+
 /// The signals, which stay pending until [`listen`].
 pub struct Blocked(SigSet);
 
 impl Blocked {
     /// For a caller that waits for them itself, in place of [`listen`].
     pub fn descriptor(self) -> Result<SignalFd> {
+        let _ = READ_BY_CLIENT.lock().map(|mut signals| signals.replace(Self(self.0)));
         SignalFd::with_flags(&self.0, SfdFlags::SFD_CLOEXEC)
             .cannot(ErrorKind::Setup, "wait for signals")
     }
@@ -39,13 +41,14 @@ pub fn block() -> Result<Blocked> {
     Ok(Blocked(signals))
 }
 
-/// A second call does nothing.
 pub fn listen(signals: Blocked) -> Result<()> {
-    static IS_LISTENING: AtomicBool = AtomicBool::new(false);
-    if IS_LISTENING.swap(true, Ordering::Relaxed) {
-        return Ok(());
-    }
     listen_for(signals, PATIENCE, || ())
+}
+
+/// A server's client reads its signals only during the job. Call this before a later step that can block.
+pub fn listen_again() {
+    let signals = READ_BY_CLIENT.lock().ok().and_then(|mut signals| signals.take());
+    signals.into_iter().for_each(|signals| _ = listen(signals));
 }
 
 /// As [`listen`]. `then` runs once the jobs have been told. The process exits `patience` after the first signal.

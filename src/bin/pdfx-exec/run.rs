@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use pdfx_sandbox::internal::{Context, without_launcher};
-use pdfx_sandbox::task::{Client, Done, Executor, ReportFile, Streams, Task};
+use pdfx_sandbox::task::{Done, Executor, ReportFile, Streams, Task};
 use pdfx_sandbox::{Command, ErrorKind, Outcome, Policy, Result, Sandbox, Wanted};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
@@ -118,9 +118,10 @@ impl JobArgs {
             return Err(usage("--dry-run cannot show a server's plan")
                 .with_hint("run it beside the server, without --connect and PDFX_SOCKET"));
         }
+        // Before signals are blocked, as a policy file can be a pipe that stalls.
+        let client = self.policy.client(socket);
         self.reported(None, |signals| {
-            let client =
-                Client::new(socket, self.policy.changes()?).with_signals(signals.descriptor()?);
+            let client = client?.with_signals(signals.descriptor()?);
             Ok(Executor::Server(client).perform(
                 &self.task.read()?,
                 Streams::Inherit,
@@ -151,11 +152,10 @@ pub fn reported(
 ) -> Result<u8> {
     let report = report.map(|path| ReportFile::create(path, workspace)).transpose()?;
     let done = interrupt::block().and_then(work).unwrap_or_else(Done::from);
-    let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
-    if done.exit_status() != 0 || done.discarded.is_some() {
-        // Our message can block on a full stderr, and a server's client no longer reads its signals.
-        let _ = interrupt::block().and_then(interrupt::listen);
+    if report.as_ref().is_some_and(ReportFile::can_block) {
+        interrupt::listen_again();
     }
+    let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
     tell(&done);
     reported.map(|()| done.exit_status())
 }

@@ -25,7 +25,7 @@ pub fn main(args: &Args) -> Result<u8> {
     let socket = args.connect.socket().ok_or_else(|| {
         usage("status needs a server's socket").with_hint("pass --connect PATH, or set PDFX_SOCKET")
     })?;
-    let text = match Client::new(socket, Default::default()).status() {
+    let text = match Client::new(socket, Default::default(), &[])?.status() {
         Ok(status) if args.json => json_line(&status),
         Ok(status) if args.prometheus => for_prometheus(&status).into(),
         Ok(status) => for_people(&status).into(),

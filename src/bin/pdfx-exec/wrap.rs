@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pdfx_sandbox::Result;
-use pdfx_sandbox::task::{Client, Done, Ending, WrapOptions, Wrapped};
+use pdfx_sandbox::task::{Done, Ending, WrapOptions, Wrapped};
 
 use crate::options::{ConnectArgs, PolicyArgs};
 use crate::{interrupt, report, run, usage};
@@ -62,17 +62,19 @@ impl Options {
 
 pub fn main(Args { mut command, options }: Args) -> Result<u8> {
     let mut withheld = None;
+    // Before signals are blocked, as a policy file can be a pipe that stalls.
+    let checked = options.check();
     let work = |signals: interrupt::Blocked| {
         let socket = options.connect.socket();
         command[0] = crate::shim::real_program(&command[0])?;
-        let wrapped = Wrapped::new(command, &options.check()?)?;
+        let wrapped = Wrapped::new(command, &checked?)?;
         withheld = wrapped.withheld().map(String::from);
         let Some(socket) = socket else {
             let job = run::sandbox(options.policy.policy()?)?.job()?;
             interrupt::listen(signals)?;
             return Ok(wrapped.perform_in(job, &interrupt::ALL));
         };
-        let client = Client::new(socket, options.policy.changes()?);
+        let client = options.policy.client(socket)?;
         Ok(client.with_signals(signals.descriptor()?).perform_wrapped(&wrapped, &interrupt::ALL))
     };
     let status = run::reported(options.report.as_deref(), None, work, tell)?;

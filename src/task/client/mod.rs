@@ -37,15 +37,14 @@ pub struct Client {
 }
 
 impl Client {
-    /// `policy` holds the keys that the user set. Nothing is connected yet.
-    pub fn new(socket: PathBuf, mut policy: Map<String, Value>) -> Self {
-        // The variables go to the command, so that the server never looks up a name in its own.
-        // An empty list stays, and takes the server's variables away.
-        let has_entries = policy.get("env").is_some_and(|env| env.get(0).is_some());
-        let entries = has_entries.then(|| policy.remove("env")).flatten();
-        let entries = entries.map(serde_json::from_value::<Vec<Text>>);
-        let env = entries.into_iter().flatten().flatten().filter_map(variable).collect();
-        Self { socket, policy, env, signals: None }
+    /// `policy` holds the keys that the user set, and `env` the command's variables. Nothing is
+    /// connected yet.
+    pub fn new(socket: PathBuf, policy: Map<String, Value>, env: &[OsString]) -> Result<Self> {
+        if super::json_line(&policy).len() > wire::MAX_POLICY_BYTES {
+            return Err(super::usage(wire::POLICY_TOO_LONG)
+                .with_hint("give the long lists to the server itself"));
+        }
+        Ok(Self { socket, policy, env: env.iter().filter_map(variable).collect(), signals: None })
     }
 
     /// Raises the interrupt for each signal of `signals`, so that no thread need wait for them.
@@ -190,7 +189,7 @@ impl Client {
 }
 
 /// Reads `NAME=VALUE`, or `NAME` for this process's value if it has one.
-fn variable(Text(entry): Text) -> Option<(Text, Text)> {
+fn variable(entry: &OsString) -> Option<(Text, Text)> {
     let mut parts =
         entry.as_bytes().splitn(2, |byte| *byte == b'=').map(std::ffi::OsStr::from_bytes);
     let name = parts.next()?;

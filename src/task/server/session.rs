@@ -28,8 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// A client passes on a signal, and then perhaps a kill.
 const MAX_SIGNALS: usize = 4;
 /// Enough for 100,000 arguments. The largest request still fits into the queue.
-const MAX_MARKS: usize = 201_000;
-const BYTES_PER_MARK: usize = 60;
+const MAX_VALUES: usize = 100_500;
+const BYTES_PER_VALUE: usize = 120;
 
 type Message = (Request, Vec<OwnedFd>);
 
@@ -57,11 +57,11 @@ pub fn attend(server: &Server, visit: &Visit<'_>) {
 }
 
 fn receive(visit: &Visit<'_>) -> Result<Message, Fault> {
-    visit.guest.connection.receive(|Size { bytes, marks }, descriptors| {
-        if bytes > MAX_REQUEST_BYTES || marks > MAX_MARKS {
+    visit.guest.connection.receive(|Size { bytes, values }, descriptors| {
+        if bytes > MAX_REQUEST_BYTES || values > MAX_VALUES {
             return Err(Fault::TooLong(bytes));
         }
-        visit.weigh(bytes + marks * BYTES_PER_MARK, descriptors);
+        visit.weigh(bytes + values * BYTES_PER_VALUE, descriptors);
         visit.guest.dismissal.get().map_or(Ok(()), |_| Err(Fault::Closed))
     })
 }

@@ -64,8 +64,21 @@ impl From<Errno> for Fault {
 #[derive(Debug, Clone, Copy)]
 pub struct Size {
     pub bytes: usize,
-    /// Quotes and opening brackets. Many small values take far more memory than their text.
-    pub marks: usize,
+    /// Strings, lists and objects. Many small ones take far more memory than their text.
+    pub values: usize,
+}
+
+fn count_values(json: &[u8]) -> usize {
+    let (mut bytes, mut in_string, mut values) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        values += usize::from(!in_string && b"\"[{".contains(byte));
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            _ => {}
+        }
+    }
+    values
 }
 
 #[derive(Debug)]
@@ -135,12 +148,11 @@ impl Connection {
             _ if protocol != PROTOCOL => return Err(Fault::Protocol(protocol)),
             _ if fds.len() > MAX_DESCRIPTORS => return Err(Fault::Unexpected),
             _ if first.flags.contains(ReturnFlags::CTRUNC) => return Err(Errno::MFILE.into()),
-            _ => admit(Size { bytes: length as usize, marks: 0 }, fds.len())?,
+            _ => admit(Size { bytes: length as usize, values: 0 }, fds.len())?,
         }
         let mut body = vec![0; length as usize];
         (&self.0).read_exact(&mut body)?;
-        let marks = memchr::memchr3_iter(b'"', b'[', b'{', &body).count();
-        admit(Size { bytes: body.len(), marks }, fds.len())?;
+        admit(Size { bytes: body.len(), values: count_values(&body) }, fds.len())?;
         Ok((serde_json::from_slice(&body)?, fds))
     }
 

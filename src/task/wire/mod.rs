@@ -36,7 +36,8 @@ use super::wrap::Mirror;
 /// The longest message that a server reads.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// Free-form JSON can take a hundred times its length once it is parsed.
-const MAX_POLICY_BYTES: usize = 32 << 10;
+pub const MAX_POLICY_BYTES: usize = 32 << 10;
+pub const POLICY_TOO_LONG: &str = "the options for a server are longer than 32 KiB together";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -68,7 +69,7 @@ pub struct JobRequest {
 fn short_policy<'de, D: Deserializer<'de>>(from: D) -> Result<Map<String, Value>, D::Error> {
     let text = Box::<RawValue>::deserialize(from)?;
     if text.get().len() > MAX_POLICY_BYTES {
-        return Err(de::Error::custom("the options are longer than 32 KiB together"));
+        return Err(de::Error::custom(POLICY_TOO_LONG));
     }
     serde_json::from_str(text.get()).map_err(de::Error::custom)
 }

@@ -117,19 +117,22 @@ fn prepare(
     tally: &Arc<Tally>,
 ) -> Result<(Arc<Plan>, Feed, Executor, usize)> {
     let policy = args.policy.policy()?;
-    let plan = Arc::new(Plan::new(args, &format!("{policy:?}{}", args.connect.policy_digest()))?);
+    let (client, status) = args.connect.reach(&args.policy)?.unzip();
+    let servers_policy = status.unwrap_or_default().policy_digest;
+    let plan = Arc::new(Plan::new(args, &format!("{policy:?}{servers_policy}"))?);
     let mut feed = Feed::new(plan.clone(), Source::new(args)?, tally.clone());
     if let Some(journal) = journal.filter(|_| args.resume) {
         feed.resume_from(journal, args.retry_failed)?;
     }
     let jobs = feed.rehearse()?;
     interrupt::listen(interrupt::block()?)?;
-    let local = || args.policy.builder_for_many()?.build();
-    let executor = args.connect.executor(&args.policy, local)?;
-    // A server's jobs use the server's memory.
-    let workers = match matches!(executor, Executor::Local(_)) {
-        true => args.parallelism.workers_within_memory(policy.memory),
-        false => args.parallelism.workers(),
+    let (executor, workers) = match client {
+        // Its jobs use the server's memory.
+        Some(client) => (Executor::Server(client), args.parallelism.workers()),
+        None => (
+            Executor::Local(args.policy.builder_for_many()?.build()?),
+            args.parallelism.workers_within_memory(policy.memory),
+        ),
     };
     tally.show_progress(jobs);
     Ok((plan, feed, executor, workers.min(jobs.unwrap_or(usize::MAX))))

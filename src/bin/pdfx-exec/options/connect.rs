@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use pdfx_sandbox::task::{Client, Executor};
-use pdfx_sandbox::{Error, ErrorKind, Result, Sandbox};
+use pdfx_sandbox::task::Client;
+use pdfx_sandbox::task::wire::ServerStatus;
+use pdfx_sandbox::{Error, ErrorKind, Result};
 
 use super::PolicyArgs;
 
@@ -21,23 +22,14 @@ impl ConnectArgs {
         self.connect.clone().or_else(|| variable().map(Into::into))
     }
 
-    /// Empty without a server. One that does not answer is for [`executor`](Self::executor) to report.
-    pub fn policy_digest(&self) -> String {
-        let status = self.socket().map(|socket| Client::new(socket, Default::default()).status());
-        status.and_then(|status| Some(status.ok()?.policy_digest)).unwrap_or_default()
-    }
-
-    /// For many tasks: a server is tried once first. `local` is called only if none is named.
-    pub fn executor(
-        &self,
-        policy: &PolicyArgs,
-        local: impl FnOnce() -> Result<Sandbox>,
-    ) -> Result<Executor> {
-        let Some(socket) = self.socket() else { return Ok(Executor::Local(local()?)) };
-        let client = Client::new(socket, policy.changes()?);
-        client.status().map(|_| Executor::Server(client)).map_err(|problem| {
+    /// For many tasks: if a server is named, asks it for its status first.
+    pub fn reach(&self, policy: &PolicyArgs) -> Result<Option<(Client, ServerStatus)>> {
+        let Some(socket) = self.socket() else { return Ok(None) };
+        let client = policy.client(socket)?;
+        let status = client.status().map_err(|problem| {
             let kind = if problem.retryable { ErrorKind::Busy } else { ErrorKind::Usage };
             problem.hint.into_iter().fold(Error::new(kind, problem.message), Error::with_hint)
-        })
+        })?;
+        Ok(Some((client, status)))
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use pdfx_sandbox::internal::Context;
 use pdfx_sandbox::internal::units::{Count, Size, Switch, Time, Unit};
+use pdfx_sandbox::task::Client;
 use pdfx_sandbox::{
     BudgetMode, ErrorKind, LandlockMode, Policy, ProcMode, Result, Sandbox, SandboxBuilder, User,
     View,
@@ -86,7 +87,16 @@ pub struct PolicyArgs {
     limits: LimitArgs,
     /// A file may be a pipe, which can be read only once.
     #[arg(skip)]
-    known: OnceLock<(Policy, Vec<String>)>,
+    known: OnceLock<Given>,
+}
+
+#[derive(Debug, Clone)]
+struct Given {
+    policy: Policy,
+    /// Those that the file or a single-valued flag sets, be it to the default.
+    keys: Vec<String>,
+    /// The lists that the file sets to `[]`.
+    emptied: Vec<&'static str>,
 }
 
 const MAX_ENV_BYTES: u64 = 4 << 20;
@@ -153,16 +163,25 @@ fn variables_in(path: &Path) -> Result<Vec<OsString>> {
 impl PolicyArgs {
     /// The policy file, with the flags on top. Lists are joined.
     pub fn policy(&self) -> Result<Policy> {
-        self.read().map(|(policy, _)| policy)
+        self.read().map(|given| given.policy)
     }
 
-    /// Also returns the file's keys, and the names of the single-valued flags that were given.
-    fn read(&self) -> Result<(Policy, Vec<String>)> {
+    fn read(&self) -> Result<Given> {
         if let Some(known) = self.known.get() {
             return Ok(known.clone());
         }
         let (mut policy, mut keys) =
             self.policy.as_deref().map_or(Ok(Default::default()), Policy::from_file_with_keys)?;
+        keys.iter_mut().for_each(|key| *key = key.replace('_', "-"));
+        let lists = [
+            ("env", policy.env.len()),
+            ("ro", policy.ro.len()),
+            ("allow-syscall", policy.allow_syscall.len()),
+        ];
+        let emptied = lists
+            .into_iter()
+            .filter(|(key, length)| *length == 0 && keys.iter().any(|it| it == key));
+        let emptied = emptied.map(|(key, _)| key).collect();
         policy.ro.extend_from_slice(&self.ro);
         policy.hide.extend_from_slice(&self.hide);
         if let Some(path) = &self.env_from {
@@ -170,32 +189,42 @@ impl PolicyArgs {
         }
         policy.env.extend_from_slice(&self.env);
         policy.allow_syscall.extend_from_slice(&self.allow_syscall);
-        let given = [
+        let flags = [
             set!(self, policy, workspace, user, in_memory, view, home_template, network, loopback),
             set!(self, policy, allow_exec, proc, seccomp, landlock, cgroup, budgets, cpu_time),
             self.limits.apply(&mut policy),
         ];
-        keys.extend(given.concat().into_iter().map(String::from));
-        Ok(self.known.get_or_init(|| (policy, keys)).clone())
+        keys.extend(flags.concat().iter().map(|flag| flag.replace('_', "-")));
+        Ok(self.known.get_or_init(|| Given { policy, keys, emptied }).clone())
     }
 
-    /// Only the keys that the flags and the policy file set, with absolute paths.
-    pub fn changes(&self) -> Result<Map<String, Value>> {
-        let (mut policy, given) = self.read()?;
-        if given.is_empty() && policy == Policy::default() {
-            return Ok(Map::new());
+    /// A client that sends only the keys that the flags and the policy file set, with absolute paths.
+    pub fn client(&self, socket: PathBuf) -> Result<Client> {
+        let Given { mut policy, keys, emptied } = self.read()?;
+        // The variables go to the command, so that the server never looks up a name in its own.
+        let env = std::mem::take(&mut policy.env);
+        if keys.is_empty() && policy == Policy::default() {
+            return Client::new(socket, Map::new(), &env);
         }
         pdfx_sandbox::internal::anchor(&mut policy, &std::env::current_dir().unwrap_or("/".into()));
-        // A key can be set to its default.
-        let given = Vec::from_iter(given.iter().map(|key| key.replace('_', "-")));
         let as_map = |policy: &Policy| -> Result<Map<String, Value>> {
             serde_json::to_value(policy)
                 .and_then(serde_json::from_value)
                 .map_err(|error| usage(format!("cannot send the options to a server: {error}")))
         };
-        let (mut keys, unset) = (as_map(&policy)?, as_map(&Policy::default())?);
-        keys.retain(|key, value| given.contains(key) || unset.get(key) != Some(value));
-        Ok(keys)
+        let (mut changes, unset) = (as_map(&policy)?, as_map(&Policy::default())?);
+        // To a server, an empty list takes its entries away, and any other keeps them all.
+        if let Some(key) = emptied.iter().find(|key| changes.get(**key) != unset.get(**key)) {
+            return Err(usage(format!(
+                "the policy file drops the server's {key:?}, and --{key} keeps it"
+            ))
+            .with_hint("leave out one of the two"));
+        }
+        changes.retain(|key, value| match key.as_str() {
+            "env" => emptied.contains(&"env"),
+            _ => keys.contains(key) || unset.get(key) != Some(value),
+        });
+        Client::new(socket, changes, &env)
     }
 
     /// For subcommands that run many jobs, which must not see each other.

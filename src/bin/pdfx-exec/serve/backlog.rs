@@ -27,6 +27,8 @@ pub struct Backlog {
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Arc<Entry>>,
+    /// Those that were cancelled while they waited, until they are answered.
+    cancelled: VecDeque<Arc<Entry>>,
     bytes: usize,
     running: Vec<Weak<Entry>>,
     is_closed: bool,
@@ -44,8 +46,10 @@ impl Backlog {
     /// Waits for room. Returns whether more lines are wanted.
     pub fn push(&self, line: Line) -> bool {
         let entry = Entry { line, since: Instant::now(), interrupt: Interrupt::default() };
-        let mut state =
-            self.when(|state| state.waiting.len() < MAX_WAITING && state.bytes < MAX_WAITING_BYTES);
+        let mut state = self.when(|state| {
+            state.waiting.len() + state.cancelled.len() < MAX_WAITING
+                && state.bytes < MAX_WAITING_BYTES
+        });
         state.bytes += entry.line.bytes();
         state.waiting.push_back(entry.into());
         !state.is_closed
@@ -61,19 +65,24 @@ impl Backlog {
         Some(entry)
     }
 
-    /// Stops the requests with this id. Returns those that no worker has, for the caller to answer.
-    pub fn cancel(&self, id: &Id) -> VecDeque<Arc<Entry>> {
+    /// As [`pop`](Self::pop), for a request that needs only its reply.
+    pub fn pop_cancelled(&self) -> Option<Arc<Entry>> {
+        let mut state = self.when(|state| !state.cancelled.is_empty());
+        state.cancelled.pop_front().inspect(|entry| state.bytes -= entry.line.bytes())
+    }
+
+    /// Stops the requests with this id.
+    pub fn cancel(&self, id: &Id) {
         let mut state = self.when(|_| true);
-        let (removed, kept): (VecDeque<_>, _) =
+        let (mut removed, kept): (VecDeque<_>, _) =
             state.waiting.drain(..).partition(|entry| entry.line.id == *id);
         state.waiting = kept;
-        state.bytes -= removed.iter().map(|entry| entry.line.bytes()).sum::<usize>();
         let running =
             state.running.iter().filter_map(Weak::upgrade).filter(|entry| entry.line.id == *id);
         running
             .chain(removed.iter().cloned())
             .for_each(|entry| entry.interrupt.pass_on(libc::SIGTERM));
-        removed
+        state.cancelled.append(&mut removed);
     }
 
     pub fn close(&self) {

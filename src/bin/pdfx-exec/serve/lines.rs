@@ -59,14 +59,26 @@ pub fn serve(sandbox: &Sandbox, programs: &Programs, workers: usize) -> Result<u
         }
         Ok(())
     };
-    crate::in_parallel(workers, work).map(|()| interrupt::status().unwrap_or(0))
+    // Not the reader's work: while it waited for room in stdout, the caller could wait to write.
+    let answer_cancelled = || {
+        std::iter::from_fn(|| backlog.pop_cancelled())
+            .try_for_each(|entry| answer(&entry, |_| Err(cancelled())))
+    };
+    thread::scope(|scope| {
+        let answering = thread::Builder::new().spawn_scoped(scope, answer_cancelled);
+        let answering = answering.cannot(ErrorKind::Setup, "start a thread")?;
+        let worked = crate::in_parallel(workers, work);
+        backlog.close();
+        worked.and(answering.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })?;
+    Ok(interrupt::status().unwrap_or(0))
 }
 
 fn read_lines(backlog: &Backlog) -> Result<()> {
     let mut stdin = io::stdin().lock();
     while let Some(line) = Line::read(&mut stdin).cannot(ErrorKind::Stream, "read requests")? {
         if let Some(id) = line.cancels() {
-            backlog.cancel(id).iter().try_for_each(|entry| answer(entry, |_| Err(cancelled())))?;
+            backlog.cancel(id);
         } else if !backlog.push(line) {
             break;
         }

@@ -38,6 +38,8 @@ pub struct Line {
     pub id: Id,
     cancel: Option<Id>,
     keys: usize,
+    /// Whether it is one JSON object and nothing else.
+    is_whole: bool,
     /// `None` if it was too long.
     text: Option<Vec<u8>>,
 }
@@ -102,7 +104,8 @@ impl Line {
             input.skip_until(b'\n')?;
         } else {
             let start = start.trim_ascii_end();
-            let _ = serde_json::Deserializer::from_slice(start).deserialize_map(&mut line);
+            let mut json = serde_json::Deserializer::from_slice(start);
+            line.is_whole = json.deserialize_map(&mut line).and_then(|()| json.end()).is_ok();
             line.text = (start.len() <= MAX_LINE_BYTES).then(|| start.into());
         }
         Ok(Some(line))
@@ -116,17 +119,17 @@ impl Line {
 
     /// The id in `{"cancel": ID}`.
     pub fn cancels(&self) -> Option<&Id> {
-        self.cancel.as_ref().filter(|_| self.keys == 1)
+        self.cancel.as_ref().filter(|_| self.is_whole && self.keys == 1)
     }
 
     pub fn request(&self) -> Result<Request> {
         let text = self.text.as_ref().ok_or_else(|| {
             bad("the line is longer than 1 MiB").with_hint("pass data as files, in \"inputs\"")
         })?;
+        let mut fields: Map<String, Value> = serde_json::from_slice(text).map_err(bad)?;
         if self.cancel.is_some() {
             return Err(bad("\"cancel\" stands alone").with_hint("write {\"cancel\": ID}"));
         }
-        let mut fields: Map<String, Value> = serde_json::from_slice(text).map_err(bad)?;
         // PHP writes an empty object as `[]`, and many callers write `null` for what they leave out.
         fields.retain(|key, value| {
             key != "id"

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use pdfx_sandbox::task::server::tightened;
-use pdfx_sandbox::task::wire::{Connection, Fault, MAX_REQUEST_BYTES, PROTOCOL, Request};
+use pdfx_sandbox::task::wire::{Connection, Fault, MAX_REQUEST_BYTES, PROTOCOL, Request, Size};
 
 /// Less than a socket's buffer, so that writing it all first cannot block.
 const MAX_BYTES: usize = 64 << 10;
@@ -22,8 +22,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let server = Connection::new(server.into()).unwrap();
     let mut base = pdfx_sandbox::Policy::default();
     base.hide.push("/usr/bin/id".into());
-    let admit =
-        |bytes, _| if bytes > MAX_REQUEST_BYTES { Err(Fault::TooLong(bytes)) } else { Ok(()) };
+    let admit = |Size { bytes, .. }, _| {
+        if bytes > MAX_REQUEST_BYTES { Err(Fault::TooLong(bytes)) } else { Ok(()) }
+    };
     loop {
         match server.receive(admit) {
             Ok((Request::Job(job), _)) => {

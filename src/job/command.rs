@@ -194,7 +194,7 @@ impl Command {
             let stdin = stdin.and_then(|stdin| PlainFile::new(stdin, job.workspace.input_room()));
             let stdin_bytes = stdin.as_ref().map_or(0, |file| file.bytes);
             let deadline = started.saturating_add(limits.timeout);
-            let is_over = || protocol::now() >= deadline || self.job.check_not_stopped().is_err();
+            let is_over = || protocol::now() >= deadline || self.job.is_stopped();
             let budgets = Budgets::of(&job.backend);
             let shown_bytes = self.layout.as_ref().map_or(0, |layout| layout.shown_bytes());
             let given_bytes = stdin_bytes.saturating_add(shown_bytes);

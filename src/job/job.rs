@@ -90,6 +90,10 @@ impl State {
         lock(&self.activity).check_not_stopped()
     }
 
+    pub fn is_stopped(&self) -> bool {
+        lock(&self.activity).is_stopped
+    }
+
     /// `begin` runs where no [`Stopper`] can come between it and the check.
     pub fn set_running(
         &self,

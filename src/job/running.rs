@@ -166,7 +166,9 @@ impl Running {
         };
         let give_up_at = match self.ended {
             Some(_) if is_drained() => return Progress::Over,
-            Some(ended) if self.evidence.was_stopped() || self.is_stopped() => ended + LAST_OUTPUT,
+            Some(ended) if self.evidence.was_stopped() || self.job.is_stopped() => {
+                ended + LAST_OUTPUT
+            }
             Some(ended) => self.conditions.deadline().max(ended + LAST_OUTPUT),
             None => self.conditions.deadline().saturating_add(SILENCE),
         };
@@ -176,10 +178,6 @@ impl Running {
             Some(timeout) if self.ended.is_some() => Progress::Wait(timeout.min(STOP_CHECK)),
             Some(timeout) => Progress::Wait(timeout),
         }
-    }
-
-    fn is_stopped(&self) -> bool {
-        self.job.check_not_stopped().is_err()
     }
 
     /// Returns whether every process of the job is dead.
@@ -257,7 +255,7 @@ impl Running {
             .transpose()
             .cannot(ErrorKind::Stream, "put back unread input")?;
         evidence.stdout_was_stuck = !stdout.is_drained();
-        evidence.job_is_stopped = job.check_not_stopped().is_err();
+        evidence.job_is_stopped = job.is_stopped();
         evidence.ended = ended.unwrap_or_else(protocol::now);
         (evidence.stdout, evidence.stderr) = (stdout.into_drained(), stderr.into_drained());
         let outcome = job

@@ -1,16 +1,25 @@
 //! What this package's own binaries, tests and fuzz targets need. It is not part of the API, and
 //! changes without notice.
 
-pub use crate::error::Context;
+// For `bwrap`, which makes its own plan.
 pub use crate::host::diagnose;
 pub use crate::jail::{Jail, Ports, open_proc};
 pub use crate::planner::filter;
-pub use crate::planner::*;
+pub use crate::protocol::{Access, IdMap, Mount, MountKind, Plan, Session, SharedNamespaces};
+pub use crate::protocol::{During, Ending, Exec, Failure, Filter, Notice, Order, unless_hung_up};
+
+// For the other subcommands.
+pub use crate::error::Context;
+pub use crate::planner::{cgroup, shim};
 pub use crate::policy::units;
-pub use crate::protocol::*;
-pub use crate::sys::descriptors::claim_inherited;
-pub use crate::sys::entry::run_program;
-pub use crate::sys::process::is_ignored;
+pub use crate::protocol::WORK;
+pub use crate::sys::{descriptors::claim_inherited, entry::run_program, process::is_ignored};
+
+// For tests, the benchmark and fuzz targets.
+pub use crate::planner::{
+    Blueprint, FileView, Program, elf, ld_cache, libraries, shebang, syscalls,
+};
+pub use crate::protocol::{Channel, Control, Event, Handler, Instruction, Request, decode};
 pub use crate::workspace::Name;
 
 use crate::supervisor::launcher::Origin;

@@ -12,7 +12,7 @@ use super::{Channel, Failure, Filter, IdMap, Limit, Limits, Mount, Plan, Tally};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Build a sandbox. Further descriptors: stdin, stdout, stderr, the workspace folder, those
-    /// of [`Launch::root`], and any data that the plan's mounts copy.
+    /// of the root, and any data that the plan's mounts copy.
     Launch(Box<Launch>),
     /// Build a read-only root for jobs to copy. The further descriptor is the folder of workspaces.
     Prebuild(IdMap, Vec<Mount>),

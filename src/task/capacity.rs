@@ -25,9 +25,9 @@ impl Capacity {
         let free = limit.unwrap_or(usize::MAX).saturating_sub(FIXED);
         let share = free - free / 4;
         let jobs = jobs.min(share / PER_JOB).max(1);
-        let parked = share.saturating_sub(jobs * PER_JOB) / PER_WARM;
-        let warm = warm.min(parked);
-        let ahead = ahead.min(parked - warm);
+        let spare_sandboxes = share.saturating_sub(jobs * PER_JOB) / PER_WARM;
+        let warm = warm.min(spare_sandboxes);
+        let ahead = ahead.min(spare_sandboxes - warm);
         Self {
             jobs,
             warm,

@@ -51,24 +51,24 @@ impl Interrupt {
     }
 
     /// `watcher` hears of each stop until the result is dropped. It must not block.
-    pub fn watch(&self, watcher: impl Fn(i32, Duration) + Send + 'static) -> Watched<'_> {
+    pub fn watch(&self, watcher: impl Fn(i32, Duration) + Send + 'static) -> Subscription<'_> {
         let mut state = lock(&self.0);
         state.latest.inspect(|(signal, grace)| watcher(*signal, *grace));
         state.next_id += 1;
         let id = state.next_id;
         state.watchers.insert(id, Box::new(watcher));
-        Watched(self, id)
+        Subscription(self, id)
     }
 
-    pub(super) fn watch_job(&self, job: &Job) -> Watched<'_> {
+    pub(super) fn watch_job(&self, job: &Job) -> Subscription<'_> {
         let stopper = job.stopper();
         self.watch(move |signal, grace| stopper.stop(signal, grace))
     }
 }
 
-pub struct Watched<'a>(&'a Interrupt, u64);
+pub struct Subscription<'a>(&'a Interrupt, u64);
 
-impl Drop for Watched<'_> {
+impl Drop for Subscription<'_> {
     fn drop(&mut self) {
         lock(&self.0.0).watchers.remove(&self.1);
     }

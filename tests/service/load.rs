@@ -50,7 +50,7 @@ fn assert_leaves_nothing(jobs: usize, mut round: impl FnMut(&Sandbox, usize)) {
     let sandbox = scratch.builder().warm(2).max_jobs(48).build().unwrap();
     round(&sandbox, 0);
     let idle = |expected: Option<[usize; 4]>| {
-        // The launcher, its spare, and three processes for each parked sandbox.
+        // The launcher, its spare, and three processes for each warm sandbox.
         eventually("all is released", || {
             sandbox.warm_ready() == 2
                 && holdings(&scratch)[1] == 8

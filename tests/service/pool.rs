@@ -31,7 +31,7 @@ fn warm_job_sees_nothing_of_any_earlier_job() {
 }
 
 #[test]
-fn what_a_parked_sandbox_cannot_serve_runs_cold_with_the_same_result() {
+fn what_a_warm_sandbox_cannot_serve_runs_cold_with_the_same_result() {
     let scratch = Scratch::new();
     let sandbox = scratch.builder().warm(1).build().unwrap();
     let mut job = warm_job(&sandbox);
@@ -60,8 +60,8 @@ fn deadline_and_usage_count_from_the_commands_start() {
 }
 
 #[test]
-#[ignore = "waits for a parked sandbox to expire"]
-fn parked_sandbox_expires_so_that_an_upgrade_is_picked_up() {
+#[ignore = "waits for a warm sandbox to expire"]
+fn warm_sandbox_expires_so_that_an_upgrade_is_picked_up() {
     let scratch = Scratch::new();
     let file = scratch.write("package", "old");
     let sandbox = scratch.builder().warm(1).ro(&file).build().unwrap();

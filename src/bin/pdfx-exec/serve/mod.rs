@@ -20,7 +20,7 @@ use crate::options::{Parallelism, PolicyArgs};
 use crate::{interrupt, say, usage};
 use socket::Listener;
 
-/// More parked sandboxes than this would mostly expire unused.
+/// More warm sandboxes than this would mostly expire unused.
 const USUAL_MOST_WARM: usize = 8;
 const USUAL_QUEUE: usize = 256;
 /// Within the 30 seconds that Kubernetes gives.

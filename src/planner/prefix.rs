@@ -220,7 +220,8 @@ fn is_private(folder: &Path) -> bool {
 
 /// Whether a folder with these entries is an application's or a person's.
 pub fn is_private_with<'a>(folder: &Path, mut names: impl Iterator<Item = &'a OsStr>) -> bool {
-    let callers = [std::env::home_dir(), std::env::current_dir().ok(), Some(std::env::temp_dir())];
+    let callers =
+        [crate::policy::callers_home(), std::env::current_dir().ok(), Some(std::env::temp_dir())];
     // `/`, `/srv` and the like belong to no tool, and `share` there is someone's files.
     let is_shared = folder.iter().count() <= 2 && folder != Path::new("/opt");
     is_shared

@@ -51,7 +51,7 @@ impl Policy {
     /// Puts the caller's home folder for a leading `~`. Other shell syntax there is refused, as
     /// such a path would name nothing.
     pub(crate) fn expand_home(path: &Path) -> Result<PathBuf, &'static str> {
-        let home = || std::env::home_dir().filter(|home| home.is_absolute());
+        let home = || callers_home().filter(|home| home.is_absolute());
         match (path.strip_prefix("~"), path.as_os_str().as_encoded_bytes()) {
             (Ok(rest), _) => Ok(home().ok_or("the caller has no home folder")?.join(rest)),
             (_, [b'~' | b'$', ..]) => Err("only ~/ is expanded; write the full path"),
@@ -72,6 +72,18 @@ impl Policy {
         let nearest = keys.iter().filter(|known| !known.contains('_')).max_by_key(likeness);
         Err(format!("unknown key {typed:?}; the nearest valid key is {:?}", nearest.unwrap_or(&"")))
     }
+}
+
+/// `HOME`, or else this user's entry in `/etc/passwd`. `std::env::home_dir` can load a module of the
+/// C library's, which crashes a statically linked program.
+pub fn callers_home() -> Option<PathBuf> {
+    let listed = || {
+        let (users, uid) = (std::fs::read("/etc/passwd").ok()?, rustix::process::getuid());
+        let (users, uid) = (String::from_utf8_lossy(&users), uid.as_raw().to_string());
+        let own = users.lines().find(|user| user.split(':').nth(2) == Some(&uid))?;
+        own.split(':').nth(5).map(PathBuf::from)
+    };
+    std::env::var_os("HOME").filter(|home| !home.is_empty()).map(PathBuf::from).or_else(listed)
 }
 
 fn parse(text: &str) -> Result<(Policy, Vec<String>), String> {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use choices::{BudgetMode, LandlockMode, ProcMode, User, View};
+pub use file::callers_home;
 pub use tighten::Defaults;
 use units::{Count, Optional, Size, Switch, Time, Unit};
 

@@ -98,11 +98,12 @@ fn signal_to_the_client_reaches_the_tool() {
 #[test]
 fn signals_end_a_client_that_is_stuck_on_its_own_policy_report_or_message() {
     let served = Served::new("");
-    for (jobs, line) in [
-        (1, "--timeout 50ms -- sleep 30"),
-        (2, "--max-stderr 0 -- dd count=0"),
-        (3, "--report /dev/stderr -- true"),
-        (3, "--policy /dev/stdin -- true"),
+    for (jobs, line, code) in [
+        (1, "--timeout 50ms -- sleep 30", Some(143)),
+        (2, "--max-stderr 0 -- dd count=0", Some(143)),
+        (3, "--report /dev/stderr -- true", Some(143)),
+        // It has blocked no signal yet, so the first one kills it.
+        (3, "--policy /dev/stdin -- true", None),
     ] {
         let (_unread, mut stderr) = std::io::pipe().unwrap();
         stderr.write_all(&vec![0; rustix::pipe::fcntl_getpipe_size(&stderr).unwrap()]).unwrap();
@@ -116,6 +117,7 @@ fn signals_end_a_client_that_is_stuck_on_its_own_policy_report_or_message() {
             client.signal(Signal::TERM);
             client.0.try_wait().unwrap().is_some()
         });
+        assert_eq!(client.code(), code, "{line}");
     }
 }
 

@@ -6,7 +6,9 @@ pub use crate::host::diagnose;
 pub use crate::jail::{Jail, Ports, open_proc};
 pub use crate::planner::filter;
 pub use crate::protocol::{Access, IdMap, Mount, MountKind, Plan, Session, SharedNamespaces};
-pub use crate::protocol::{During, Ending, Exec, Failure, Filter, Notice, Order, unless_hung_up};
+pub use crate::protocol::{
+    BwrapExec, BwrapMount, During, Ending, Failure, Notice, Order, unless_hung_up,
+};
 
 // For the other subcommands.
 pub use crate::error::Context;

@@ -4,6 +4,7 @@
 //! failure is survived, so the tool starts fully confined or not at all.
 #![allow(missing_docs, reason = "public only through `internal`")]
 
+mod bwrap;
 mod handle;
 mod init;
 pub mod landlock;

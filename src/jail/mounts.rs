@@ -15,15 +15,15 @@ use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, OpenTreeFlags,
 };
 
-use super::Sources;
 use super::new_root::{LastLink, NewRoot, PLACE};
+use super::{Sources, bwrap};
 use crate::protocol::{Access, Channel, During, Failure, Mount, MountKind, Notice, Order, Step};
 use crate::sys::mount::{Depth, set_attributes};
 
-const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
-const NOEXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;
+pub const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
+pub const NOEXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
-const PLAIN: MountAttrFlags = NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+pub const PLAIN: MountAttrFlags = NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 pub const COPY: OpenTreeFlags =
     OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC);
 
@@ -90,24 +90,23 @@ impl<'a> Builder<'a> {
             MountKind::Symlink { target } => {
                 return self.make_link(mount, target).during_at(Step::Create, path);
             }
-            MountKind::Chmod { mode } => {
-                return self.chmod(mount, *mode).during_at(Step::Chmod, path);
-            }
+            MountKind::Bwrap(kind) => return bwrap::apply(&mut self.root, mount, kind),
             MountKind::Seal => return self.seal(mount).during_at(Step::Mount, path),
-            MountKind::Blank | MountKind::Filled { .. } | MountKind::Protect => {
-                return self.cover(mount).during_at(Step::Mount, path);
+            MountKind::Blank => {
+                let null = |_: &NewRoot, _| mount::open_tree(CWD, "/dev/null", COPY);
+                return cover(&mut self.root, path, Access::Device, null)
+                    .during_at(Step::Mount, path);
+            }
+            MountKind::Filled { source } => {
+                return self.cover_with_new_file(path, source).during_at(Step::Mount, path);
             }
             MountKind::Bind { source, access, optional } => match self.copy_from_host(source) {
                 Err(error) if *optional && error.kind() == io::ErrorKind::NotFound => return Ok(()),
-                copy => restrict(copy.during_at(Step::Source, source)?, flags(*access)),
+                copy => restrict(copy.during_at(Step::Source, source)?, access.flags()),
             },
             MountKind::BindSame { source, access, identity } => restrict(
                 self.copy_same(source, *identity).during_at(Step::Source, source)?,
-                flags(*access),
-            ),
-            MountKind::BindData { mode, contents, access } => restrict(
-                self.lone_file(*mode, contents).during_at(Step::Create, path)?,
-                flags(*access),
+                access.flags(),
             ),
             // The supervisor stood in the folder when it made this namespace, so no path is involved.
             MountKind::Workspace { executable } => self
@@ -117,7 +116,7 @@ impl<'a> Builder<'a> {
                 .map_or_else(|| mount::open_tree(CWD, "", COPY | OpenTreeFlags::AT_EMPTY_PATH), Ok)
                 .and_then(|workspace| restrict(workspace, writable(*executable))),
             MountKind::Rebind { source } => {
-                self.open_existing(source, LastLink::Refuse).and_then(|(_, folder)| {
+                self.root.open(source, LastLink::Refuse).and_then(|(_, folder)| {
                     mount::open_tree(folder, "", COPY | OpenTreeFlags::AT_EMPTY_PATH)
                 })
             }
@@ -136,15 +135,10 @@ impl<'a> Builder<'a> {
                     }
                 }
             }
-            MountKind::Devpts => {
-                let options = [("ptmxmode", "0666".into()), ("mode", "620".into())];
-                fresh("devpts", &options, NOSUID | NOEXEC).map(|(_, mount)| mount)
-            }
-            MountKind::Mqueue => {
-                fresh("mqueue", &[], MountAttrFlags::empty()).map(|(_, mount)| mount)
-            }
         };
-        detached.and_then(|detached| self.place(mount, detached)).during_at(Step::Mount, path)
+        detached
+            .and_then(|detached| place(&mut self.root, mount, detached))
+            .during_at(Step::Mount, path)
     }
 
     /// Copies a host path and the mounts below it. Init is no longer root, so where the way is
@@ -172,39 +166,12 @@ impl<'a> Builder<'a> {
         if (found.st_dev, found.st_ino) == identity { Ok(copy) } else { Err(Errno::STALE.into()) }
     }
 
-    fn place(&mut self, mount: &Mount, detached: OwnedFd) -> Result<(), Errno> {
-        let name =
-            self.root.resolve(mount.path.as_ref(), Some(mount.parent_mode), LastLink::Keep)?;
-        let wants_folder = is_folder(&fs::fstat(&detached)?);
-        match &name {
-            Some(name) => make_mount_point(self.root.folder(), name, wants_folder)?,
-            None if wants_folder => {}
-            None => return Err(Errno::ISDIR),
-        }
-        self.root.mount(detached, name.as_deref())
-    }
-
     /// The last component of a path to create, with [`NewRoot::folder`] at its parent.
     fn new_name(&mut self, mount: &Mount, last: LastLink) -> Result<std::ffi::OsString, Errno> {
         Ok(self
             .root
             .resolve(mount.path.as_ref(), Some(mount.parent_mode), last)?
             .unwrap_or(".".into()))
-    }
-
-    fn open_existing(
-        &mut self,
-        path: &OsStr,
-        last: LastLink,
-    ) -> Result<(Option<std::ffi::OsString>, OwnedFd), Errno> {
-        let name = self.root.resolve(path.as_ref(), None, last)?;
-        let place = fs::openat(
-            self.root.folder(),
-            name.as_deref().unwrap_or(".".as_ref()),
-            PLACE,
-            Mode::empty(),
-        )?;
-        Ok((name, place))
     }
 
     fn make_folder(&mut self, mount: &Mount, mode: u32) -> Result<(), Errno> {
@@ -249,58 +216,52 @@ impl<'a> Builder<'a> {
             .or_else(|errno| if is_there() { Ok(()) } else { Err(errno) })
     }
 
-    fn chmod(&mut self, mount: &Mount, mode: u32) -> Result<(), Errno> {
-        let (_, place) = self.open_existing(&mount.path, LastLink::Refuse)?;
-        crate::sys::descriptors::chmod_opened(place.as_fd(), mode)
-    }
-
     fn seal(&mut self, mount: &Mount) -> Result<(), Errno> {
-        let (_, place) = self.open_existing(&mount.path, LastLink::Refuse)?;
+        let (_, place) = self.root.open(&mount.path, LastLink::Refuse)?;
         set_attributes(place.as_fd(), Depth::One, PLAIN | READ_ONLY, MountPropagationFlags::empty())
     }
 
-    /// Mounts `/dev/null`, a new file or the path itself read-only over a path that may not exist.
-    fn cover(&mut self, mount: &Mount) -> Result<(), Errno> {
-        let (name, place) = match self.open_existing(&mount.path, LastLink::Follow) {
-            // What init cannot reach, the tool cannot either.
-            Err(Errno::NOENT | Errno::ACCESS) => return Ok(()),
-            found => found?,
-        };
-        let (cover, access) = match &mount.kind {
-            MountKind::Blank => (mount::open_tree(CWD, "/dev/null", COPY)?, Access::Device),
-            MountKind::Filled { source } => {
-                let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                self.built.filled =
-                    Some(fs::openat(self.root.top(), source, how, Mode::from_raw_mode(0o444))?);
-                (mount::open_tree(self.root.top(), source, COPY)?, Access::ReadOnly)
-            }
-            _ => {
-                let how = COPY | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE;
-                (mount::open_tree(&place, "", how)?, Access::ReadOnly)
-            }
-        };
-        self.root.mount(restrict(cover, flags(access))?, name.as_deref())?;
-        match &mount.kind {
-            MountKind::Filled { source } => {
-                fs::unlinkat(self.root.top(), source, fs::AtFlags::empty())
-            }
-            _ => Ok(()),
+    fn cover_with_new_file(&mut self, path: &OsStr, source: &OsStr) -> Result<(), Errno> {
+        cover(&mut self.root, path, Access::ReadOnly, |root, _| {
+            let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            self.built.filled =
+                Some(fs::openat(root.top(), source, how, Mode::from_raw_mode(0o444))?);
+            mount::open_tree(root.top(), source, COPY)
+        })?;
+        match self.built.filled {
+            Some(_) => fs::unlinkat(self.root.top(), source, fs::AtFlags::empty()),
+            None => Ok(()),
         }
-    }
-
-    /// A mount of one new file, whose tmpfs is attached only long enough to be copied from.
-    fn lone_file(&self, mode: u32, contents: &[u8]) -> io::Result<OwnedFd> {
-        let (_, holder) = tmpfs(0o700, None, None, PLAIN)?;
-        new_file(holder.as_fd(), "data".as_ref(), mode)?.write_all(contents)?;
-        mount::move_mount(&holder, "", CWD, "/", mount::MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-        let file = mount::open_tree(&holder, "data", COPY)?;
-        mount::unmount("/", mount::UnmountFlags::DETACH)?;
-        Ok(file)
     }
 }
 
-fn is_folder(stat: &fs::Stat) -> bool {
-    FileType::from_raw_mode(stat.st_mode).is_dir()
+/// Mounts `detached` on a mount point of its own type, which is made if it is missing.
+pub fn place(root: &mut NewRoot, mount: &Mount, detached: OwnedFd) -> Result<(), Errno> {
+    let name = root.resolve(mount.path.as_ref(), Some(mount.parent_mode), LastLink::Keep)?;
+    let wants_folder = FileType::from_raw_mode(fs::fstat(&detached)?.st_mode).is_dir();
+    match &name {
+        Some(name) => make_mount_point(root.folder(), name, wants_folder)?,
+        None if wants_folder => {}
+        None => return Err(Errno::ISDIR),
+    }
+    root.mount(detached, name.as_deref())
+}
+
+/// If `path` exists, mounts over it what `make` returns for it.
+pub fn cover(
+    root: &mut NewRoot,
+    path: &OsStr,
+    access: Access,
+    make: impl FnOnce(&NewRoot, OwnedFd) -> Result<OwnedFd, Errno>,
+) -> Result<(), Errno> {
+    match root.open(path, LastLink::Follow) {
+        // What init cannot reach, the tool cannot either.
+        Err(Errno::NOENT | Errno::ACCESS) => Ok(()),
+        Err(errno) => Err(errno),
+        Ok((name, place)) => {
+            root.mount(restrict(make(root, place)?, access.flags())?, name.as_deref())
+        }
+    }
 }
 
 fn make_mount_point(parent: BorrowedFd<'_>, name: &OsStr, folder: bool) -> Result<(), Errno> {
@@ -320,7 +281,7 @@ fn make_mount_point(parent: BorrowedFd<'_>, name: &OsStr, folder: bool) -> Resul
     }
 }
 
-fn new_file(folder: BorrowedFd<'_>, name: &OsStr, mode: u32) -> Result<File, Errno> {
+pub fn new_file(folder: BorrowedFd<'_>, name: &OsStr, mode: u32) -> Result<File, Errno> {
     let how = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     fs::openat(folder, name, how, Mode::from_raw_mode(mode)).map(File::from)
 }
@@ -329,18 +290,20 @@ fn writable(executable: bool) -> MountAttrFlags {
     if executable { PLAIN } else { PLAIN | NOEXEC }
 }
 
-fn flags(access: Access) -> MountAttrFlags {
-    match access {
-        Access::ReadOnly => PLAIN | READ_ONLY,
-        Access::Writable => PLAIN,
-        Access::Device => NOSUID | NOEXEC | READ_ONLY,
-        Access::WritableWithDevices => NOSUID,
+impl Access {
+    pub(super) fn flags(self) -> MountAttrFlags {
+        match self {
+            Self::ReadOnly => PLAIN | READ_ONLY,
+            Self::Writable => PLAIN,
+            Self::Device => NOSUID | NOEXEC | READ_ONLY,
+            Self::WritableWithDevices => NOSUID,
+        }
     }
 }
 
 /// Adds `flags` to a copied tree. It becomes private, or a later mount of the host's would
 /// appear in it without them.
-fn restrict(tree: OwnedFd, flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
+pub fn restrict(tree: OwnedFd, flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
     set_attributes(tree.as_fd(), Depth::Recursive, flags, MountPropagationFlags::PRIVATE)
         .map(|()| tree)
 }
@@ -358,7 +321,7 @@ pub fn tmpfs(
     fresh("tmpfs", &options, flags)
 }
 
-fn fresh(
+pub fn fresh(
     kind: &str,
     options: &[(&str, String)],
     flags: MountAttrFlags,

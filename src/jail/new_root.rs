@@ -134,6 +134,18 @@ impl NewRoot {
         Ok(self.trail.pop().map(|(name, _)| name))
     }
 
+    /// Opens a path that exists. Also returns its name, as [`resolve`](Self::resolve) does.
+    pub fn open(
+        &mut self,
+        path: &OsStr,
+        last: LastLink,
+    ) -> Result<(Option<OsString>, OwnedFd), Errno> {
+        let name = self.resolve(path.as_ref(), None, last)?;
+        let place =
+            openat(self.folder(), name.as_deref().unwrap_or(".".as_ref()), PLACE, Mode::empty())?;
+        Ok((name, place))
+    }
+
     fn open_folder(&self, name: &OsStr, mode: Option<u32>) -> Result<OwnedFd, Errno> {
         let open = || openat(self.folder(), name, PLACE | OFlags::DIRECTORY, Mode::empty());
         match (open(), mode) {

@@ -155,10 +155,10 @@ impl Command {
     pub fn dry_run(&self) -> Result<String> {
         self.job.while_idle(|job| {
             let limits = self.limits(job.workspace.limits)?;
-            let (program, Exec { candidates, arguments, environment, .. }) = self.resolve(&job.plans.blueprint, &limits)?;
+            let (program, Exec { program: path, arguments, environment, .. }) = self.resolve(&job.plans.blueprint, &limits)?;
             let name = |entry: &CString| entry.to_string_lossy().split('=').next().unwrap_or_default().to_owned();
             Ok(format!(
-                "program: {candidates:?}\narguments: {arguments:?}\nvariables: {:?}\nbudgets ({}): {limits}\n{}",
+                "program: [{path:?}]\narguments: {arguments:?}\nvariables: {:?}\nbudgets ({}): {limits}\n{}",
                 Vec::from_iter(environment.iter().map(name)),
                 Budgets::of(&job.backend),
                 job.plans.whole(&program, self.layout.as_deref())?,
@@ -292,19 +292,17 @@ impl Command {
             ));
         }
         let exec = Exec {
-            candidates: c_strings(vec![program.path.clone().into()])?,
-            arguments: c_strings(arguments)?,
-            environment: c_strings(variables)?,
-            directories: vec![self.directory.clone().unwrap_or(WORK.into()).into()],
+            program: c_string(program.path.clone().into())?,
+            arguments: arguments.into_iter().map(c_string).collect::<Result<_>>()?,
+            environment: variables.into_iter().map(c_string).collect::<Result<_>>()?,
+            directory: self.directory.clone().unwrap_or(WORK.into()).into(),
             rlimits: rlimits(limits),
-            ..Exec::default()
         };
         Ok((program, exec))
     }
 }
 
-fn c_strings(texts: Vec<OsString>) -> Result<Vec<CString>> {
-    let strings: Result<_, _> =
-        texts.into_iter().map(|text| CString::new(text.into_vec())).collect();
-    strings.map_err(|_| Error::new(ErrorKind::Usage, "an argument or variable holds a NUL byte"))
+fn c_string(text: OsString) -> Result<CString> {
+    CString::new(text.into_vec())
+        .map_err(|_| Error::new(ErrorKind::Usage, "an argument or variable holds a NUL byte"))
 }

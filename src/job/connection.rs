@@ -86,8 +86,7 @@ impl Connection {
                 .map(AsFd::as_fd)
                 .chain(plans.blueprint.data.as_ref().map(AsFd::as_fd)),
         );
-        let traced_filter =
-            traced.and_then(|traced| std::mem::replace(&mut plan.filters, vec![traced]).pop());
+        let traced_filter = traced.and_then(|traced| plan.filter.replace(traced));
         let launch =
             Launch { plan, root, cgroup: backend.cgroup.clone().map(Into::into), traced_filter };
         Self::submit(backend.launcher()?, launch, workspace, &extra)

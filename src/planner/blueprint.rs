@@ -78,7 +78,7 @@ impl Blueprint {
                 (libc::RLIMIT_RTPRIO as _, 0),
             ],
             landlock: abi.map(|abi| Rules { abi, grants: grants(&policy) }),
-            filters: Vec::from_iter(table.map(|table| filter::compile(&table))),
+            filter: table.map(|table| filter::compile(&table)),
         };
         let sockets_are_guarded = abi >= Some(ABI_WITH_SOCKET_FILES);
         Ok(Self {

@@ -55,9 +55,9 @@ impl fmt::Display for Plan {
                     .try_for_each(|(path, grant)| writeln!(f, "  {path:?}: {grant:?}"))?;
             }
         }
-        match self.filters.iter().map(|filter| filter.instructions.len()).sum::<usize>() {
-            0 => writeln!(f, "seccomp: off"),
-            length => writeln!(f, "seccomp: an allow-list of {length} instructions"),
+        match self.filter.as_ref().map(|filter| filter.instructions.len()) {
+            None => writeln!(f, "seccomp: off"),
+            Some(length) => writeln!(f, "seccomp: an allow-list of {length} instructions"),
         }
     }
 }

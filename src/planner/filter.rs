@@ -68,7 +68,7 @@ pub fn compile(table: &[Rule]) -> Filter {
     let foreign = builder.finish_with(libc::SECCOMP_RET_KILL_PROCESS);
     let test = builder.branch(bpf::IF_EQUAL, ARCHITECTURE, native, foreign);
     let entry = builder.then(bpf::LOAD, bpf::ARCHITECTURE, test);
-    Filter { instructions: builder.into_instructions(entry), notifies: true }
+    Filter { instructions: builder.into_instructions(entry) }
 }
 
 /// One number between two like ranges takes one test, not two.

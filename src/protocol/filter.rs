@@ -35,11 +35,15 @@ pub struct Instruction {
     pub k: u32,
 }
 
+impl From<Instruction> for sock_filter {
+    fn from(Instruction { code, if_true, if_false, k }: Instruction) -> Self {
+        Self { code, jt: if_true, jf: if_false, k }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filter {
     pub instructions: Vec<Instruction>,
-    /// Whether the supervisor answers its notifications.
-    pub notifies: bool,
 }
 
 fn holds(code: u16, value: u32, k: u32) -> Option<bool> {
@@ -128,15 +132,11 @@ impl Handler {
 impl Filter {
     /// The program for the kernel. Calls go to the supervisor only for handlers that are `needed`.
     pub fn to_program(&self, needed: impl Fn(Handler) -> bool) -> Vec<sock_filter> {
-        let convert = |&Instruction { code, if_true, if_false, k }: &Instruction| {
-            let unneeded = Handler::from_return_value(k)
-                .filter(|handler| self.notifies && code == RETURN && !needed(*handler));
-            sock_filter {
-                code,
-                jt: if_true,
-                jf: if_false,
-                k: unneeded.map_or(k, Handler::without_supervisor),
-            }
+        let convert = |&instruction: &Instruction| {
+            let Instruction { code, k, .. } = instruction;
+            let unneeded =
+                Handler::from_return_value(k).filter(|handler| code == RETURN && !needed(*handler));
+            sock_filter { k: unneeded.map_or(k, Handler::without_supervisor), ..instruction.into() }
         };
         self.instructions.iter().map(convert).collect()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Channel, Failure, Filter, IdMap, Limit, Limits, Mount, Plan, Tally};
+use super::{Channel, Failure, Filter, IdMap, Instruction, Limit, Limits, Mount, Plan, Tally};
 
 /// Caller to launcher. The first descriptor is the channel on which the answer comes.
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub enum Control {
     Claim { deadline: Duration, provided: Tally },
     /// The inputs are in place.
     Resume,
+    /// After [`Request::Hold`]: asks for a detached mount of the workspace.
+    NextMount,
 }
 
 /// The command and its limits. They come last, so that a waiting sandbox suits any.
@@ -88,20 +90,27 @@ impl Channel {
 }
 
 /// What the confined process becomes.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exec {
+    pub program: CString,
+    pub arguments: Vec<CString>,
+    pub environment: Vec<CString>,
+    pub directory: OsString,
+    pub rlimits: Vec<Rlimit>,
+}
+
+/// The same for a bwrap command line, whose program and folder can only be found from inside.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BwrapExec {
     /// Paths to try in turn, as `execvp` does.
     pub candidates: Vec<CString>,
-    /// Runs a file whose format the kernel does not know.
-    pub shell: Option<CString>,
     pub arguments: Vec<CString>,
-    /// `PWD` is added if it is missing.
+    /// Without `PWD`.
     pub environment: Vec<CString>,
     /// Folders to start in: the first that can be entered.
     pub directories: Vec<OsString>,
-    pub rlimits: Vec<Rlimit>,
-    /// Installed last, so they need to allow only the exec.
-    pub filters: Vec<Filter>,
+    /// The caller's own. They are installed last, so they need to allow only the exec.
+    pub filters: Vec<Vec<Instruction>>,
 }
 
 /// A resource limit by its number, soft and hard. It is lowered to the inherited hard limit.
@@ -110,12 +119,13 @@ pub type Rlimit = (u32, u64);
 /// Supervisor to jail.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// The id maps are written.
+    /// The id maps are written. For a workspace's holder, each further one asks for a mount.
     Proceed,
     /// The answer to [`Notice::Open`]: a descriptor, or an errno.
     Opened(Result<(), i32>),
     /// The answer to [`Notice::Confined`]. A file for stdin may be attached.
     Exec(Exec),
+    BwrapExec(BwrapExec),
     /// Send this to every process but init.
     Signal(i32),
 }
@@ -128,8 +138,8 @@ pub enum Notice {
     /// Set-up is complete. Attached are the scratch mounts, the file that stands for `/proc/meminfo` if
     /// there is a `/proc`, and the filter's listener if it has one.
     Confined { has_proc: bool, has_listener: bool },
-    /// The namespaces of a prebuilt root are attached.
-    Prebuilt,
+    /// From a jail that runs no tool: the namespaces or mounts that it has made are attached.
+    Made,
     /// Init is the only process left, and is ending.
     Ended(Result<Finish, Failure>),
 }

@@ -36,7 +36,7 @@ pub struct Plan {
     /// Those that are the same for every command.
     pub rlimits: Vec<Rlimit>,
     pub landlock: Option<Rules>,
-    pub filters: Vec<Filter>,
+    pub filter: Option<Filter>,
 }
 
 /// Whose terminal session the tool is in.
@@ -98,12 +98,6 @@ pub enum MountKind {
         access: Access,
         identity: (u64, u64),
     },
-    /// A file with these contents, mounted over `path`.
-    BindData {
-        mode: u32,
-        contents: Vec<u8>,
-        access: Access,
-    },
     /// The job's workspace.
     Workspace {
         executable: bool,
@@ -130,12 +124,24 @@ pub enum MountKind {
     Filled {
         source: OsString,
     },
+    /// Makes the mount at `path` read-only and without devices, but not those below it.
+    Seal,
+    Bwrap(BwrapMount),
+}
+
+/// Changes that only a bwrap command line asks for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BwrapMount {
+    /// A file with these contents, mounted over `path`.
+    Data {
+        mode: u32,
+        contents: Vec<u8>,
+        access: Access,
+    },
     /// Makes an existing path read-only by binding it to itself. A missing one is fine.
     Protect,
     Devpts,
     Mqueue,
-    /// Makes the mount at `path` read-only and without devices, but not those below it.
-    Seal,
     Chmod {
         mode: u32,
     },

@@ -213,7 +213,7 @@ impl Guardian<'_> {
             (Notice::Confined { has_proc, has_listener }, mut fds) => {
                 let listener = fds
                     .pop_if(|_| has_listener)
-                    .zip(traced_filter.as_ref().or(plan.filters.first()));
+                    .zip(traced_filter.as_ref().or(plan.filter.as_ref()));
                 let traces = traced_filter.is_some();
                 self.dispatcher =
                     listener.map(|(fd, filter)| Dispatcher::new(fd, filter, has_proc, traces));

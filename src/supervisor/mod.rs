@@ -23,7 +23,7 @@ pub use calls::{hold, paths};
 
 use crate::jail::{Jail, open_proc};
 use crate::protocol::{
-    self, Answer, Channel, During, Event, Failure, IdMap, Notice, Request, Step,
+    self, Answer, Channel, Control, During, Event, Failure, IdMap, Notice, Order, Request, Step,
 };
 
 /// The life of a supervisor. `launcher` is its parent, or why this process could not be prepared.
@@ -38,19 +38,26 @@ fn serve(request: Request, fds: Vec<OwnedFd>, launcher: Result<Pid, Failure>) ->
         Request::Prebuild(ids, root) => launcher.and_then(|_| {
             fds.next().ok_or(Errno::BADMSG).and_then(process::fchdir).during(Step::Supervise)?;
             drop_groups(&ids)?;
-            relay_answer(Jail::prebuild(&ids, &root, open_proc()?.as_fd())?, &caller)
+            relay_answer(&Jail::prebuild(&ids, &root, open_proc()?.as_fd())?, &caller)
         }),
         Request::Hold(ids) => launcher.and_then(|_| {
-            relay_answer(Jail::hold_workspace(&ids, &caller, open_proc()?.as_fd())?, &caller)
+            let holder = Jail::hold_workspace(&ids, open_proc()?.as_fd())?;
+            loop {
+                relay_answer(&holder, &caller)?;
+                match caller.receive().during(Step::Supervise)? {
+                    Some((Control::NextMount, _)) => holder.order(&Order::Proceed, &[])?,
+                    _ => return Ok(()),
+                }
+            }
         }),
     };
     answered.or_else(|failure| caller.send(&Answer::Err(failure), &[])).is_err().into()
 }
 
-/// Attends to a jail that runs no tool, until it has answered or ended.
-fn relay_answer(jail: Jail, caller: &Channel) -> Result<(), Failure> {
+/// Attends to a jail that runs no tool, until it has answered or the caller has gone.
+fn relay_answer(jail: &Jail, caller: &Channel) -> Result<(), Failure> {
     while protocol::unless_hung_up(&jail.link, caller).during(Step::Supervise)? {
-        if let (Notice::Prebuilt, fds) = jail.attend()? {
+        if let (Notice::Made, fds) = jail.attend()? {
             let fds = Vec::from_iter(fds.iter().map(AsFd::as_fd));
             return caller.send(&Answer::Ok(()), &fds).during(Step::Supervise);
         }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::mount;
 
-use crate::protocol::{Channel, During, Failure, Step, UNLIMITED_TMPFS};
+use crate::protocol::{Channel, Control, During, Failure, Step, UNLIMITED_TMPFS};
 
 /// The caller's end.
 #[derive(Debug)]
@@ -22,7 +22,7 @@ impl Holder {
     }
 
     pub fn detached_mount(&self) -> Result<OwnedFd, Failure> {
-        self.channel.send(&true, &[]).during(Step::Supervise)?;
+        self.channel.send(&Control::NextMount, &[]).during(Step::Supervise)?;
         self.channel.answer().map(|[mount]| mount)
     }
 

@@ -58,7 +58,7 @@ fn no_generated_policy_gives_a_plan_that_lets_the_tool_out() {
             SharedNamespaces { network: policy.network, ..Default::default() },
             "seed {seed}"
         );
-        assert_eq!(plan.filters.len(), usize::from(policy.seccomp));
+        assert_eq!(plan.filter.is_some(), policy.seccomp);
         assert!(!is_root() || plan.ids.uid.outside != 0);
         for mount in &plan.mounts {
             let is_safe = match &mount.kind {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use pdfx_sandbox::internal::{Exec, Filter, IdMap, Instruction, Plan, Session, SharedNamespaces};
+use pdfx_sandbox::internal::{BwrapExec, IdMap, Instruction, Plan, Session, SharedNamespaces};
 use rustix::fs::Mode;
 
 use super::arguments::{Fd, Options};
@@ -16,7 +16,7 @@ const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 type Variables = BTreeMap<OsString, OsString>;
 
-pub fn build(options: &Options) -> Result<(Plan, Exec), Error> {
+pub fn build(options: &Options) -> Result<(Plan, BwrapExec), Error> {
     if let Some(name) = options.dropped_capabilities.iter().find(|name| !is_capability(name)) {
         return Err(Error::UnknownCapability(name.clone()));
     }
@@ -48,7 +48,7 @@ pub fn build(options: &Options) -> Result<(Plan, Exec), Error> {
         ..Plan::default()
     };
     let filters = filters.map(|fd| filter(*fd)).collect::<Result<_, _>>()?;
-    Ok((plan, Exec { filters, ..exec(options, &variables) }))
+    Ok((plan, exec(options, &variables, filters)))
 }
 
 /// The command has no capabilities anyway, but a misspelt name is still an error.
@@ -88,7 +88,7 @@ fn directories(options: &Options, variables: &Variables) -> Vec<OsString> {
     [current, home, Some("/".into())].into_iter().flatten().collect()
 }
 
-fn filter(fd: Fd) -> Result<Filter, Error> {
+fn filter(fd: Fd) -> Result<Vec<Instruction>, Error> {
     let bytes = read_to_end(fd).or_cannot("read seccomp data")?;
     let (instructions, []) = bytes.as_chunks::<8>() else { return Err(Error::SeccompLength) };
     let decode = |&[low, high, if_true, if_false, k @ ..]: &[u8; 8]| Instruction {
@@ -97,10 +97,10 @@ fn filter(fd: Fd) -> Result<Filter, Error> {
         if_false,
         k: u32::from_ne_bytes(k),
     };
-    Ok(Filter { instructions: instructions.iter().map(decode).collect(), notifies: false })
+    Ok(instructions.iter().map(decode).collect())
 }
 
-fn exec(options: &Options, variables: &Variables) -> Exec {
+fn exec(options: &Options, variables: &Variables, filters: Vec<Vec<Instruction>>) -> BwrapExec {
     // Arguments and variables came as C strings, so none holds a NUL.
     let join = |parts: &[&[u8]]| CString::new(parts.concat()).unwrap_or_default();
     let program = options.command.first().map(|word| word.as_bytes()).unwrap_or_default();
@@ -114,7 +114,7 @@ fn exec(options: &Options, variables: &Variables) -> Exec {
     };
     let name = options.argv0.as_ref().or(options.command.first());
     let arguments = name.into_iter().chain(options.command.iter().skip(1));
-    Exec {
+    BwrapExec {
         candidates,
         arguments: arguments.map(|word| join(&[word.as_bytes()])).collect(),
         environment: variables
@@ -122,7 +122,6 @@ fn exec(options: &Options, variables: &Variables) -> Exec {
             .map(|(name, value)| join(&[name.as_bytes(), b"=", value.as_bytes()]))
             .collect(),
         directories: directories(options, variables),
-        shell: Some(c"/bin/sh".into()),
-        ..Exec::default()
+        filters,
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::{fs, io};
 
-use pdfx_sandbox::internal::{Access, Mount, MountKind, claim_inherited};
+use pdfx_sandbox::internal::{Access, BwrapMount, Mount, MountKind, claim_inherited};
 
 use super::arguments::{Action, Fd, Operation, Sharing};
 use super::error::{Error, OrCannot};
@@ -33,7 +33,9 @@ pub fn mounts(operations: &[Operation]) -> Result<Vec<Mount>, Error> {
         match operation.action {
             Action::Dev => mounts.extend(devices().into_iter().map(below)),
             Action::Proc if rustix::process::geteuid().is_root() => {
-                mounts.extend(ROOTS_CONTROLS.map(|name| below((name, MountKind::Protect))));
+                mounts.extend(
+                    ROOTS_CONTROLS.map(|name| below((name, MountKind::Bwrap(BwrapMount::Protect)))),
+                );
             }
             _ => {}
         }
@@ -61,11 +63,11 @@ fn kind(Operation { path, action, mode }: &Operation) -> Result<Option<MountKind
         },
         Action::BindFd { fd, sharing } => bind_opened(*fd, access(*sharing))
             .or_cannot_at("find source path", OsStr::new(&format!("/proc/self/fd/{fd}")))?,
-        Action::BindData { fd, sharing } => MountKind::BindData {
+        Action::BindData { fd, sharing } => MountKind::Bwrap(BwrapMount::Data {
             mode: mode.unwrap_or(0o600),
             contents: contents(fd)?,
             access: access(*sharing),
-        },
+        }),
         Action::File { fd } => {
             MountKind::File { mode: mode.unwrap_or(0o666), contents: contents(fd)? }
         }
@@ -74,9 +76,9 @@ fn kind(Operation { path, action, mode }: &Operation) -> Result<Option<MountKind
         Action::Dev => tmpfs(None),
         Action::Directory => MountKind::Directory { mode: mode.unwrap_or(0o755) },
         Action::Proc => MountKind::Proc { writable: true, optional: false },
-        Action::Mqueue => MountKind::Mqueue,
+        Action::Mqueue => MountKind::Bwrap(BwrapMount::Mqueue),
         Action::RemountReadOnly => MountKind::Seal,
-        Action::Chmod => MountKind::Chmod { mode: mode.unwrap_or_default() },
+        Action::Chmod => MountKind::Bwrap(BwrapMount::Chmod { mode: mode.unwrap_or_default() }),
     }))
 }
 
@@ -118,7 +120,10 @@ fn devices() -> Vec<(&'static str, MountKind)> {
     entries.extend(
         DEVICE_LINKS.map(|(name, target)| (name, MountKind::Symlink { target: target.into() })),
     );
-    entries.extend([("shm", MountKind::Directory { mode: 0o755 }), ("pts", MountKind::Devpts)]);
+    entries.extend([
+        ("shm", MountKind::Directory { mode: 0o755 }),
+        ("pts", MountKind::Bwrap(BwrapMount::Devpts)),
+    ]);
     if let Ok(terminal) = rustix::termios::ttyname(io::stdout(), Vec::new()) {
         entries.push(("console", device(OsString::from_vec(terminal.into_bytes()))));
     }

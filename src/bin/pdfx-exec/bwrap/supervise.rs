@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use nix::unistd::{getpid, getppid, getsid};
 use pdfx_sandbox::Step;
 use pdfx_sandbox::internal::{
-    Channel, During, Ending, Exec, Failure, Jail, Notice, Order, Plan, Ports,
+    BwrapExec, Channel, During, Ending, Failure, Jail, Notice, Order, Plan, Ports,
 };
 use pdfx_sandbox::internal::{claim_inherited, open_proc, unless_hung_up};
 use rustix::fs::{FlockOperation, Mode, OFlags, ResolveFlags, fcntl_lock, openat2};
@@ -35,7 +35,7 @@ pub fn die_with_parent() -> Result<(), Error> {
 }
 
 /// Returns the command's exit status, in the shell's encoding.
-pub fn run(options: &Options, plan: &Plan, exec: Exec) -> Result<u8, Error> {
+pub fn run(options: &Options, plan: &Plan, exec: BwrapExec) -> Result<u8, Error> {
     let info = claim(options.info_fd, "use --info-fd")?;
     let status = claim(options.status_fd, "use --json-status-fd")?;
     let _sync = claim(options.sync_fd, "use --sync-fd")?;
@@ -55,7 +55,7 @@ pub fn run(options: &Options, plan: &Plan, exec: Exec) -> Result<u8, Error> {
         if let Some(mut gate) = gate.filter(|gate| unless_hung_up(gate, &jail.link) == Ok(true)) {
             gate.read(&mut [0]).during(Step::Spawn)?;
         }
-        jail.order(&Order::Exec(exec), &[])?;
+        jail.order(&Order::BwrapExec(exec), &[])?;
         next_stage(&jail)
     });
     let ending = match ended {

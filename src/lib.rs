@@ -65,6 +65,9 @@ pub mod internal;
 #[cfg(all(target_os = "linux", feature = "cli"))]
 #[doc(hidden)]
 pub mod task;
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub mod testing;
 #[cfg(all(target_os = "linux", feature = "tokio"))]
 pub mod tokio;
 

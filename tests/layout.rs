@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each imports only from those before it.
-const ORDER: [&str; 14] = [
+const ORDER: [&str; 15] = [
     "sys",
     "protocol",
     "error",
@@ -19,6 +19,7 @@ const ORDER: [&str; 14] = [
     "tokio",
     "task",
     "internal",
+    "testing",
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

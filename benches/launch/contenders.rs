@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use pdfx_sandbox::internal::{Access, Blueprint, MountKind, Program};
+use pdfx_sandbox::testing::{Access, Blueprint, MountKind, Program};
 use pdfx_sandbox::{Policy, Sandbox};
 
 use crate::Bench;

@@ -1,7 +1,7 @@
 //! An ELF file, and the search for the libraries that it names.
 #![no_main]
 
-use pdfx_sandbox::internal::{FileView, elf, libraries};
+use pdfx_sandbox::testing::{FileView, elf, libraries};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Some(elf) = elf::parse(data) {

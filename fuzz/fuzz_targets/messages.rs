@@ -1,7 +1,7 @@
 //! What the launcher, the tool's process and the caller are sent.
 #![no_main]
 
-use pdfx_sandbox::internal::{Control, Event, Notice, Order, Request, decode};
+use pdfx_sandbox::testing::{Control, Event, Notice, Order, Request, decode};
 
 fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(data: &[u8]) -> Option<T> {
     let message = decode::<T>(data).ok()?;

@@ -1,7 +1,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    if let Some(line) = pdfx_sandbox::internal::shebang::Shebang::parse(data) {
+    if let Some(line) = pdfx_sandbox::testing::shebang::Shebang::parse(data) {
         let interpreter = line.interpreter.as_os_str().as_encoded_bytes();
         assert!(
             !interpreter.is_empty() && !interpreter.iter().any(|byte| b" \t\n\0".contains(byte))

@@ -127,6 +127,8 @@ impl Jail {
     /// Returns when the child is dead, and with it every process of its PID namespace.
     pub fn kill(&self) {
         let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+        // This ends it too, where a filter refuses the signal.
+        self.link.hang_up();
         reap(WaitId::PidFd(self.pidfd.as_fd()));
     }
 }

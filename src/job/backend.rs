@@ -26,7 +26,14 @@ pub struct Backend {
 
 impl Backend {
     pub fn start(options: &SandboxBuilder) -> Result<Arc<Self>> {
-        let policy = &options.policy;
+        let (policy, credentials) = (&options.policy, Credentials::current());
+        // First, as the store may start a thread.
+        let launcher = match &options.origin {
+            Origin::ThisProcess(supervisors) => Launcher::of_this_process(*supervisors)
+                .during(Step::Supervise)
+                .map_err(|failure| host::diagnose(&failure))?,
+            origin => Launcher::start(origin, &credentials)?,
+        };
         let opened = Store::open(&options.temp_dir).cannot_at(
             ErrorKind::Workspace,
             "create workspaces in",
@@ -42,13 +49,12 @@ impl Backend {
             }
         };
         let plans = Plans::new(Blueprint::new(policy.clone(), store.as_deref().map(Store::path))?);
-        let credentials = Credentials::current();
         Ok(Arc::new(Self {
             origin: options.origin.clone(),
             cgroup: cgroup::choose(policy)?,
             plans: Mutex::new(plans),
             store,
-            launcher: Mutex::new(Arc::new(Launcher::start(&options.origin, &credentials)?)),
+            launcher: Mutex::new(Arc::new(launcher)),
             credentials,
         }))
     }
@@ -58,7 +64,7 @@ impl Backend {
     }
 
     pub fn runs_one_job(&self) -> bool {
-        matches!(self.origin, Origin::ThisProcess)
+        matches!(self.origin, Origin::ThisProcess(_))
     }
 
     /// The plans for the sandbox's own policy.
@@ -91,7 +97,7 @@ impl Backend {
                 Workspace::private(store, owner, limits)
             }
             (None, _) => {
-                let asked = self.launcher()?.submit(Request::Hold(blueprint.ids()), &[]);
+                let asked = self.launcher()?.submit(&Request::Hold(blueprint.ids()), &[]);
                 let held = asked.during(Step::Supervise).and_then(Holder::connect);
                 let (holder, folder) = held.map_err(|failure| host::diagnose(&failure))?;
                 Workspace::in_memory(holder, folder, owner, limits)

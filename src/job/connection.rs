@@ -111,7 +111,7 @@ impl Connection {
             [stdin_backlog.as_fd(), tool_stdout.as_fd(), tool_stderr.as_fd(), workspace.folder()];
         let activity = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let channel =
-            Arc::new(launcher.submit(Request::Launch(Box::new(launch)), &[&fds, extra].concat())?);
+            Arc::new(launcher.submit(&Request::Launch(Box::new(launch)), &[&fds, extra].concat())?);
         let connection = Self { channel, activity, init: None, mounts: None, launcher };
         [&stdin, &stdout, &stderr]
             .iter()

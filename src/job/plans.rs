@@ -93,7 +93,7 @@ impl Plans {
                 let (request, store) =
                     (Request::Prebuild(plan.ids, mounts.to_vec()), backend.store.as_ref()?);
                 SharedRoot::Requested(
-                    backend.launcher().ok()?.submit(request, &[store.folder()]).ok()?,
+                    backend.launcher().ok()?.submit(&request, &[store.folder()]).ok()?,
                 )
             }
             SharedRoot::Requested(channel) if protocol::is_ready(&channel, PollFlags::IN) => {

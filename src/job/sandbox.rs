@@ -51,7 +51,7 @@ impl Sandbox {
         };
         let SandboxBuilder { origin, policy, warm, ahead, .. } = &pool.options;
         // A process that runs one job as its own launcher finds out by running it.
-        if !matches!(origin, Origin::ThisProcess) {
+        if !matches!(origin, Origin::ThisProcess(_)) {
             let trial = pool.build_warm()?;
             if *warm > 0 && policy.workspace.is_none() && policy.view == View::System {
                 pool.add(trial);

@@ -16,7 +16,7 @@ use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::{Policy, View};
 
 /// Up to this size, a copy of a settings file is quicker than a mount.
-const MAX_COPIED_BYTES: u64 = 32 << 10;
+const MAX_COPIED_BYTES: u64 = 8 << 10;
 /// Settings files that are nearly always larger.
 const LARGE_SETTINGS: [&str; 2] = ["ld.so.cache", "mime.types"];
 const OFTEN_BARE: [&str; 4] =

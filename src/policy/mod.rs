@@ -174,7 +174,8 @@ impl Policy {
     }
 
     /// Makes each relative path relative to `base`.
-    pub(crate) fn anchor(&mut self, base: &std::path::Path) {
+    #[doc(hidden)]
+    pub fn anchor(&mut self, base: &std::path::Path) {
         let single = [&mut self.workspace, &mut self.home_template, &mut self.cgroup];
         for path in single.into_iter().flatten().chain(&mut self.ro).chain(&mut self.hide) {
             // An empty path stays, to be refused: it is more likely an unset variable than ".".

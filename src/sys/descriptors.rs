@@ -16,12 +16,6 @@ fn close_range(first: u32, last: u32) -> Result<(), Errno> {
 }
 
 impl Detached {
-    /// Takes a descriptor from an owner in a frame that never runs again.
-    pub fn take_over(&self, fd: BorrowedFd<'_>) -> OwnedFd {
-        // SAFETY: it is open, and its old owner will neither use nor close it in this process.
-        unsafe { OwnedFd::from_raw_fd(fd.as_raw_fd()) }
-    }
-
     /// Closes every descriptor above 2 but `keep`. Their owners are in frames that never run again.
     pub fn close_all_except(&self, keep: &[BorrowedFd<'_>]) -> Result<(), Errno> {
         let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd().unsigned_abs()).collect();

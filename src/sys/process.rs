@@ -1,8 +1,7 @@
 //! Starting and ending processes.
 //!
 //! Each function runs a closure in the child and then ends it, so a child never returns into its
-//! parent's code. They are called only by the launcher, its children and `pdfx-exec`, never by a
-//! service.
+//! parent's code. No service calls them.
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -38,7 +37,8 @@ fn require_one_thread() -> Result<(), Errno> {
     check(unsafe { libc::unshare(libc::CLONE_VM) }).map(drop)
 }
 
-/// Runs `child` in a copy of this process, which may have other threads.
+/// Runs `child` in a copy of this process. We start no thread before a fork, but a preloaded library
+/// may have, and the sandbox must work beside it.
 pub fn fork(child: impl FnOnce(&Detached) -> i32) -> Result<Pid, Errno> {
     // SAFETY: the C library's `fork` leaves the allocator usable. Any other lock that a thread
     // held stays locked in the child, which can block it but not corrupt it.

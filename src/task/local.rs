@@ -4,11 +4,21 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 use super::{Done, Interrupt, Ran, Task, usage, visibility};
+use crate::supervisor::launcher::Origin;
 use crate::workspace::{Name, Source};
-use crate::{Command, ErrorKind, Job, Outcome, Result, Wanted};
+use crate::{Command, ErrorKind, Job, Outcome, Policy, Result, Sandbox, Wanted};
 
 /// How many of the discarded files are named.
 const MAX_NAMED: usize = 3;
+
+/// A job for one command, with no launcher. This process must hold no secrets and have started no thread.
+pub fn job_of_this_process(policy: Policy) -> Result<Job> {
+    // An in-memory workspace has a supervisor of its own.
+    let origin = Origin::ThisProcess(1 + usize::from(policy.in_memory));
+    let mut builder = Sandbox::builder().policy(policy);
+    builder.origin = origin;
+    builder.build()?.job()
+}
 
 impl Task {
     /// `run` connects the command's streams and runs it.

@@ -22,9 +22,16 @@ pub use capacity::Capacity;
 pub use client::Client;
 pub use done::{Done, Ending, Problem, Ran};
 pub use interrupt::Interrupt;
+pub use local::job_of_this_process;
 pub use report::{Report, base64_unless_text, json_line};
 pub use report_file::ReportFile;
 pub use wrap::{WrapOptions, Wrapped};
+
+pub use crate::error::Context;
+pub use crate::planner::{cgroup, shim};
+pub use crate::policy::units;
+pub use crate::protocol::WORK;
+pub use crate::sys::{descriptors::claim_inherited, process::is_ignored};
 
 use crate::{Command, Delivery, Error, ErrorKind, Replace, Result, Sandbox, Stdio, Wanted};
 

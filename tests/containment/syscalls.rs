@@ -1,8 +1,8 @@
 //! The seccomp filter, as the real kernel applies it.
 
 use libc::*;
-use pdfx_sandbox::internal::syscalls::Sockets;
-use pdfx_sandbox::internal::{Handler, filter};
+use pdfx_sandbox::testing::syscalls::Sockets;
+use pdfx_sandbox::testing::{Handler, filter};
 
 use crate::support::*;
 

@@ -154,7 +154,7 @@ fn results_are_right_whatever_the_caller_does_with_signals<A: Api>() {
             }
         });
         // Another ignores SIGCHLD, which Rust has no safe call for, and which `env` sets up.
-        if !pdfx_sandbox::internal::is_ignored(libc::SIGCHLD) {
+        if !pdfx_sandbox::testing::is_ignored(libc::SIGCHLD) {
             let test = std::thread::current().name().unwrap().to_owned();
             let again = std::process::Command::new("env")
                 .arg("--ignore-signal=CHLD")

@@ -1,6 +1,6 @@
 //! No policy gives a plan without its namespaces, or with a writable path of the host's.
 
-use pdfx_sandbox::internal::{Access, Blueprint, MountKind, Program, SharedNamespaces};
+use pdfx_sandbox::testing::{Access, Blueprint, MountKind, Program, SharedNamespaces};
 use pdfx_sandbox::{LandlockMode, Policy, ProcMode, View};
 
 use crate::support::*;

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use pdfx_sandbox::internal::units::{Size, Unit};
+use pdfx_sandbox::task::units::{Size, Unit};
 use pdfx_sandbox::{Sandbox, SandboxBuilder};
 
 pub const SANDBOX_FAILED: u8 = 125;

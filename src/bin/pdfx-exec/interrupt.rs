@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, sigprocmask};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use pdfx_sandbox::internal::Context;
-use pdfx_sandbox::task::Interrupt;
+use pdfx_sandbox::task::{Context, Interrupt};
 use pdfx_sandbox::{ErrorKind, Result};
 
 /// After this long, we must be stuck on a pipe of the caller's. A later run sweeps what is left.
@@ -34,7 +33,7 @@ pub fn block() -> Result<Blocked> {
     // A signal that the caller ignores for us, as `nohup` does, stays ignored.
     let wanted = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter();
     let signals: SigSet =
-        wanted.filter(|signal| !pdfx_sandbox::internal::is_ignored(*signal as i32)).collect();
+        wanted.filter(|signal| !pdfx_sandbox::task::is_ignored(*signal as i32)).collect();
     // A file-size limit of our own must be an error that we can report.
     sigprocmask(SigmaskHow::SIG_BLOCK, Some(&(signals | Signal::SIGXFSZ)), None)
         .cannot(ErrorKind::Setup, "block signals")?;

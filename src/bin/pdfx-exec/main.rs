@@ -22,8 +22,7 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::{CommandFactory, Parser};
-use pdfx_sandbox::internal::Context;
-use pdfx_sandbox::task::usage;
+use pdfx_sandbox::task::{Context, usage};
 use pdfx_sandbox::{Error, ErrorKind, Result};
 
 /// Run a document tool on untrusted files, in a sandbox.

@@ -3,9 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use pdfx_sandbox::internal::{Context, without_launcher};
-use pdfx_sandbox::task::{Done, Executor, ReportFile, Streams, Task};
-use pdfx_sandbox::{Command, ErrorKind, Outcome, Policy, Result, Sandbox, Wanted};
+use pdfx_sandbox::task::{Context, Done, Executor, ReportFile, Streams, Task, job_of_this_process};
+use pdfx_sandbox::{Command, ErrorKind, Outcome, Result, Wanted};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::options::{ConnectArgs, FileArgs, PolicyArgs};
@@ -80,10 +79,6 @@ pub fn main(args: &Args) -> Result<u8> {
     }
 }
 
-pub fn sandbox(policy: Policy) -> Result<Sandbox> {
-    without_launcher(Sandbox::builder().policy(policy)).build()
-}
-
 impl TaskArgs {
     fn read(&self) -> Result<Task> {
         Ok(Task {
@@ -100,13 +95,13 @@ impl JobArgs {
     pub fn perform_here(&self, run: impl FnOnce(&mut Command) -> Result<Outcome>) -> Result<u8> {
         let policy = self.policy.policy();
         if self.task.dry_run {
-            let plan = self.task.read()?.dry_run(&sandbox(policy?)?.job()?)?;
+            let plan = self.task.read()?.dry_run(&job_of_this_process(policy?)?)?;
             return crate::print(plan.as_bytes()).map(|()| 0);
         }
         let workspace = policy.as_ref().ok().and_then(|policy| policy.workspace.clone());
         self.reported(workspace.as_deref(), |signals| {
             let (policy, task) = (policy?, self.task.read()?);
-            let job = sandbox(policy)?.job()?;
+            let job = job_of_this_process(policy)?;
             interrupt::listen(signals)?;
             let run = |command: &mut Command| run(Streams::Inherit.connect(command));
             Ok(task.perform_in(Ok(job), &interrupt::ALL, run))

@@ -12,10 +12,9 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Args as _, CommandFactory};
-use pdfx_sandbox::internal::Context;
-use pdfx_sandbox::internal::shim::{MARK, is_shim};
-use pdfx_sandbox::task::json_line;
+use pdfx_sandbox::task::shim::{MARK, is_shim};
 use pdfx_sandbox::task::wire::Text;
+use pdfx_sandbox::task::{Context, json_line};
 use pdfx_sandbox::{ErrorKind, Result};
 
 use crate::{Cli, usage, wrap};

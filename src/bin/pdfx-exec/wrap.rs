@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pdfx_sandbox::Result;
-use pdfx_sandbox::task::{Done, Ending, WrapOptions, Wrapped};
+use pdfx_sandbox::task::{Done, Ending, WrapOptions, Wrapped, job_of_this_process};
 
 use crate::options::{ConnectArgs, PolicyArgs};
 use crate::{interrupt, report, run, usage};
@@ -70,7 +70,7 @@ pub fn main(Args { mut command, options }: Args) -> Result<u8> {
         let wrapped = Wrapped::new(command, &checked?)?;
         withheld = wrapped.withheld().map(String::from);
         let Some(socket) = socket else {
-            let job = run::sandbox(options.policy.policy()?)?.job()?;
+            let job = job_of_this_process(options.policy.policy()?)?;
             interrupt::listen(signals)?;
             return Ok(wrapped.perform_in(job, &interrupt::ALL));
         };

@@ -37,23 +37,28 @@ pub enum Origin {
     OwnExecutable,
     /// `pdfx-exec`, at this path.
     Helper(PathBuf),
-    /// The running process, which must be small, hold no secrets, and start jobs from its main thread.
-    ThisProcess,
+    /// The running process, which must hold no secrets and have started no thread. It forks this many
+    /// supervisors at once, and can make no more requests than that.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    ThisProcess(usize),
 }
 
 #[derive(Debug)]
 pub enum Launcher {
     Separate { channel: Channel, pidfd: OwnedFd },
-    ThisProcess { supervisors: Mutex<Vec<Pid>> },
+    ThisProcess { supervisors: Vec<Pid>, idle: Mutex<Vec<Channel>> },
 }
 
 impl Launcher {
+    pub fn of_this_process(supervisors: usize) -> io::Result<Self> {
+        adopt_orphans()?;
+        let (supervisors, idle) =
+            (0..supervisors).map(|_| fork_supervisor()).collect::<io::Result<_>>()?;
+        Ok(Self::ThisProcess { supervisors, idle: Mutex::new(idle) })
+    }
+
     pub fn start(origin: &Origin, credentials: &Credentials) -> Result<Self> {
         let kind = ErrorKind::Launcher;
-        if let Origin::ThisProcess = origin {
-            adopt_orphans().cannot(kind, "become a subreaper")?;
-            return Ok(Self::ThisProcess { supervisors: Mutex::default() });
-        }
         let (channel, launchers_end) = Channel::pair().cannot(kind, "connect to the launcher")?;
         let mut command = executable::command(origin, launchers_end)?;
         let program = PathBuf::from(command.get_program());
@@ -101,26 +106,28 @@ impl Launcher {
     }
 
     /// Has a new supervisor take `request`, and returns the channel to it.
-    pub fn submit(&self, request: Request, fds: &[BorrowedFd<'_>]) -> io::Result<Channel> {
+    pub fn submit(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<Channel> {
         let (ours, theirs) = Channel::pair()?;
         let fds = [&[theirs.as_fd()], fds].concat();
         match self {
-            Self::Separate { channel, .. } => channel.send(&request, &fds)?,
-            Self::ThisProcess { supervisors } => {
-                let (mut request, launcher) = (Some(request), getpid());
-                let supervisor = retry_under_load(|| {
-                    sys::process::fork(|process| {
-                        let Some(request) = request.take() else { return 1 };
-                        let ready = process::detach(process, &fds);
-                        let fds = fds.iter().map(|fd| process.take_over(*fd)).collect();
-                        super::serve(request, fds, ready.and_then(|()| super::die_with(launcher)))
-                    })
-                })?;
-                lock(supervisors).push(supervisor);
+            Self::Separate { channel, .. } => channel.send(request, &fds)?,
+            Self::ThisProcess { idle, .. } => {
+                lock(idle).pop().ok_or(Errno::CHILD)?.send(request, &fds)?
             }
         }
         Ok(ours)
     }
+}
+
+/// Returns it with the channel on which it waits for one request.
+fn fork_supervisor() -> io::Result<(Pid, Channel)> {
+    let ((ours, theirs), launcher) = (Channel::pair()?, getpid());
+    let supervise = |process: &sys::process::Detached| {
+        let ready = process::detach(process, &[theirs.as_fd()]).and(super::die_with(launcher));
+        let Ok(Some((request, fds))) = theirs.receive() else { return 0 };
+        super::serve(request, fds, ready)
+    };
+    Ok((retry_under_load(|| sys::process::fork(supervise))?, ours))
 }
 
 fn pidfd(pid: Pid) -> Result<OwnedFd, Errno> {
@@ -150,8 +157,9 @@ impl Drop for Launcher {
                 channel.hang_up();
                 reap(WaitId::PidFd(pidfd.as_fd()));
             }
-            Self::ThisProcess { supervisors } => {
-                for &supervisor in lock(supervisors).iter() {
+            Self::ThisProcess { supervisors, idle } => {
+                lock(idle).iter().for_each(Channel::hang_up);
+                for &mut supervisor in supervisors {
                     // Its init is in its process group. Other children may be the caller's own.
                     reap(WaitId::Pid(supervisor));
                     reap(WaitId::Pgid(Some(supervisor)));

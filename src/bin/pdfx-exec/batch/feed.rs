@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
-use pdfx_sandbox::internal::Context;
+use pdfx_sandbox::task::Context;
 use pdfx_sandbox::{Error, ErrorKind, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 

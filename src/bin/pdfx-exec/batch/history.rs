@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use pdfx_sandbox::internal::Context;
+use pdfx_sandbox::task::Context;
 use pdfx_sandbox::{ErrorKind, Result};
 use serde::Deserialize;
 

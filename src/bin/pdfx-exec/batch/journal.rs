@@ -8,8 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use pdfx_sandbox::internal::Context;
-use pdfx_sandbox::task::{Done, Report, base64_unless_text, json_line};
+use pdfx_sandbox::task::{Context, Done, Report, base64_unless_text, json_line};
 use pdfx_sandbox::{ErrorKind, Result};
 use serde::Serialize;
 

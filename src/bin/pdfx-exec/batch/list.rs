@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use pdfx_sandbox::internal::Context;
+use pdfx_sandbox::task::Context;
 use pdfx_sandbox::{ErrorKind, Result};
 
 use crate::usage;

@@ -21,8 +21,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use pdfx_sandbox::internal::Context;
-use pdfx_sandbox::task::{Done, Executor};
+use pdfx_sandbox::task::{Context, Done, Executor};
 use pdfx_sandbox::{ErrorKind, Result};
 
 use self::feed::Feed;

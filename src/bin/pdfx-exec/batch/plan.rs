@@ -6,8 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use pdfx_sandbox::internal::Context;
-use pdfx_sandbox::task::{Done, Input, Ran, Task};
+use pdfx_sandbox::task::{Context, Done, Input, Ran, Task};
 use pdfx_sandbox::{ErrorKind, Replace, Result, Wanted};
 use serde::{Deserialize, Serialize};
 

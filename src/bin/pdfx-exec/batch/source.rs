@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use pdfx_sandbox::internal::Context;
+use pdfx_sandbox::task::Context;
 use pdfx_sandbox::{Error, ErrorKind, Result};
 use rustix::fs::{Dir, FileType, Mode, OFlags};
 

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use pdfx_sandbox::internal::WORK;
+use pdfx_sandbox::task::WORK;
 use pdfx_sandbox::{Result, Wanted};
 
 const GLOB_CHARACTERS: &[u8] = b"*?[{";

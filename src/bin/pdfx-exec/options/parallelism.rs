@@ -2,8 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use pdfx_sandbox::internal::cgroup::memory_limit;
-use pdfx_sandbox::internal::units::{Size, Unit};
+use pdfx_sandbox::task::cgroup::memory_limit;
+use pdfx_sandbox::task::units::{Size, Unit};
 
 #[derive(clap::Args)]
 pub struct Parallelism {

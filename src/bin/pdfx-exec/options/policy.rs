@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use pdfx_sandbox::internal::Context;
-use pdfx_sandbox::internal::units::{Count, Size, Switch, Time, Unit};
-use pdfx_sandbox::task::Client;
+use pdfx_sandbox::task::units::{Count, Size, Switch, Time, Unit};
+use pdfx_sandbox::task::{Client, Context};
 use pdfx_sandbox::{
     BudgetMode, ErrorKind, LandlockMode, Policy, ProcMode, Result, Sandbox, SandboxBuilder, User,
     View,
@@ -206,7 +205,7 @@ impl PolicyArgs {
         if keys.is_empty() && policy == Policy::default() {
             return Client::new(socket, Map::new(), &env);
         }
-        pdfx_sandbox::internal::anchor(&mut policy, &std::env::current_dir().unwrap_or("/".into()));
+        policy.anchor(&std::env::current_dir().unwrap_or("/".into()));
         let as_map = |policy: &Policy| -> Result<Map<String, Value>> {
             serde_json::to_value(policy)
                 .and_then(serde_json::from_value)

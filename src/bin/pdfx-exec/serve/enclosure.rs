@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use pdfx_sandbox::internal::cgroup;
-use pdfx_sandbox::task::Capacity;
+use pdfx_sandbox::task::{Capacity, cgroup};
 
 use crate::options::Parallelism;
 use crate::say;

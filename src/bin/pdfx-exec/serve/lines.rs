@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
-use pdfx_sandbox::internal::Context;
 use pdfx_sandbox::task::server::{Programs, check_variable, tightened};
-use pdfx_sandbox::task::{Done, Interrupt, Report};
+use pdfx_sandbox::task::{Context, Done, Interrupt, Report};
 use pdfx_sandbox::{Error, ErrorKind, Result, Sandbox, Stdio};
 use serde::{Serialize, Serializer};
 

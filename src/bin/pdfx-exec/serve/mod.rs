@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pdfx_sandbox::Result;
-use pdfx_sandbox::internal::units::{Time, Unit};
 use pdfx_sandbox::task::server::{LogLine, Programs, Server};
+use pdfx_sandbox::task::units::{Time, Unit};
 use pdfx_sandbox::task::{Capacity, json_line};
 
 use crate::options::{Parallelism, PolicyArgs};

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use pdfx_sandbox::internal::{Context, claim_inherited};
 use pdfx_sandbox::task::wire::Connection;
+use pdfx_sandbox::task::{Context, claim_inherited};
 use pdfx_sandbox::{ErrorKind, Result};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 

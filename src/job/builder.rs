@@ -204,7 +204,7 @@ impl SandboxBuilder {
     /// Makes each path absolute, as the service may change its directory later.
     fn anchored(mut self) -> Result<Self> {
         let here = std::env::current_dir().unwrap_or("/".into());
-        self.policy.anchor(&here);
+        self.policy.anchor(Some(&here));
         self.temp_dir = here.join(self.temp_dir);
         if let Origin::Helper(path) = &mut self.origin {
             *path = std::path::absolute(&path).cannot_at(

@@ -105,7 +105,7 @@ impl Sandbox {
 
     pub(crate) fn admit(&self, permit: Permit, policy: Option<&Policy>) -> Result<Job> {
         let tighter = policy.cloned().map(|mut policy| {
-            policy.anchor(&std::env::current_dir().unwrap_or("/".into()));
+            policy.anchor(None);
             policy.under(self.policy(), Defaults::Inherit)
         });
         let resources = self.0.pool.take(tighter.transpose()?.as_ref().unwrap_or(self.policy()))?;

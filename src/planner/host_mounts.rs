@@ -163,8 +163,7 @@ fn small_public_file(path: &Path) -> io::Result<Option<Vec<u8>>> {
 pub fn apply_policy(view: &mut FileView, policy: &Policy) -> Result<Vec<PathBuf>> {
     let mut to_hide = Vec::new();
     for path in &policy.hide {
-        let path = with_home(path, "hide")?;
-        to_hide.extend(view.find(&path).cannot_at(ErrorKind::InvalidPolicy, "hide", &path)?);
+        to_hide.extend(hidden_route(view, &with_home(path, "hide")?)?);
     }
     to_hide.iter().for_each(|route| view.hide(&route.real, route.is_folder));
     let mut added = Vec::new();
@@ -178,8 +177,24 @@ pub fn apply_policy(view: &mut FileView, policy: &Policy) -> Result<Vec<PathBuf>
     Ok(added)
 }
 
-/// No shell expands `--hide=~/secret`, and by now it has been joined to a folder. A path that does
-/// not exist hides nothing, so one that was meant to be expanded must not pass as such.
+/// A path that does not exist hides nothing, so one that was surely meant otherwise is refused.
+fn hidden_route(view: &FileView, path: &Path) -> Result<Option<Route>> {
+    let refuse =
+        |why| Err(Error::new(ErrorKind::InvalidPolicy, format!("cannot hide {path:?}: {why}")));
+    let is_pattern = path.as_os_str().as_bytes().contains(&b'*');
+    let first =
+        path.to_str().and_then(|list| list.split_once(',')).map(|(first, _)| Path::new(first));
+    match view.find(path).cannot_at(ErrorKind::InvalidPolicy, "hide", path)? {
+        _ if path.as_os_str().is_empty() => refuse("the path is empty"),
+        None if is_pattern || first.is_some_and(Path::exists) => {
+            refuse("it does not exist, and hide takes no pattern or list")
+        }
+        found => Ok(found),
+    }
+}
+
+/// Expands the `~` of `--hide=~/secret`, which no shell does, and refuses a `$NAME`. Either has been
+/// joined to a folder by now.
 fn with_home(path: &Path, action: &str) -> Result<PathBuf> {
     let is_unexpanded = |part: &&Path| {
         let name = part.file_name().unwrap_or_default().as_bytes();

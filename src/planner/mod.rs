@@ -3,6 +3,7 @@
 
 mod blueprint;
 mod bpf;
+pub mod braces;
 pub mod cgroup;
 mod describe;
 pub mod elf;

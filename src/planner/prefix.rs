@@ -61,9 +61,8 @@ pub fn own_files(view: &FileView, path: &Path) -> io::Result<Vec<Route>> {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Ok(Vec::new());
     };
-    let routes = |paths: Vec<PathBuf>| {
-        paths.iter().filter_map(|path| if_present(view.route(path)).transpose()).collect()
-    };
+    let routes =
+        |paths: Vec<PathBuf>| paths.iter().filter_map(|path| view.find(path).transpose()).collect();
     if let Some(item) = store_item(path) {
         return routes([vec![item.into()], store_references(item, path)?].concat());
     }
@@ -74,7 +73,12 @@ pub fn own_files(view: &FileView, path: &Path) -> io::Result<Vec<Route>> {
     }
     let Some(prefix) = prefix_of(folder) else { return Ok(Vec::new()) };
     let mut found = Vec::new();
-    if is_installation(prefix) {
+    if is_bin_of_mixed_environment(folder) && prefix.join("pyvenv.cfg").exists() {
+        // The rest of `bin` and `lib` may be the application's.
+        for (part, name) in [("", "pyvenv.cfg"), ("lib", "python*"), ("lib64", "python*")] {
+            found.extend(view.matching(&prefix.join(part), &[name])?);
+        }
+    } else if is_installation(prefix) {
         found.extend(view.matching(prefix, INSTALLATION)?);
         // A package that is no library keeps its files in a folder named for its program.
         for (name, _) in list(prefix)?.into_iter().filter(|(_, kind)| kind.is_dir()) {
@@ -196,7 +200,7 @@ fn path_at(text: &[u8]) -> &OsStr {
 /// The interpreter that a Python venv was made from, for a program in the venv.
 pub fn venv_base(view: &FileView, path: &Path) -> io::Result<Option<PathBuf>> {
     let Some(prefix) = path.ancestors().nth(2) else { return Ok(None) };
-    let Some(route) = if_present(view.route(&prefix.join("pyvenv.cfg")))? else { return Ok(None) };
+    let Some(route) = view.find(prefix.join("pyvenv.cfg"))? else { return Ok(None) };
     let settings = if_present(fs::read_to_string(route.real))?.unwrap_or_default();
     let home = settings
         .lines()

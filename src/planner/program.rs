@@ -10,6 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
+
 use super::environment::DEFAULT_PATH;
 use super::libraries::{self, Search as Libraries};
 use super::shebang::{HEAD_BYTES, Shebang};
@@ -36,19 +39,23 @@ pub struct Program {
 /// Looks `name` up as a shell would, on the caller's `PATH`. A shim would start a second sandbox, so
 /// the search passes over it.
 pub fn locate(name: &OsStr) -> Result<(PathBuf, Metadata)> {
+    locate_on(&std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into()), name)
+}
+
+fn locate_on(search: &OsStr, name: &OsStr) -> Result<(PathBuf, Metadata)> {
     let is_path = name.as_bytes().contains(&b'/');
-    let search = if is_path {
-        OsString::new()
-    } else {
-        std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())
+    let search = if is_path { "".as_ref() } else { search };
+    let may_execute = |path: &Path, file: &Metadata| {
+        file.mode() & 0o111 != 0
+            && accessat(CWD, path, Access::EXEC_OK, AtFlags::EACCESS) != Err(Errno::ACCESS)
     };
     let (mut unusable, mut has_shim) = (None, false);
-    for candidate in std::env::split_paths(&search).map(|folder| folder.join(name)) {
+    for candidate in std::env::split_paths(search).map(|folder| folder.join(name)) {
         match candidate.metadata() {
             Ok(file) if file.is_file() && !is_path && super::shim::is_shim(&candidate) => {
                 has_shim = true
             }
-            Ok(file) if file.is_file() && file.mode() & 0o111 != 0 => {
+            Ok(file) if file.is_file() && may_execute(&candidate, &file) => {
                 let absolute = std::path::absolute(&candidate);
                 return Ok((
                     absolute.cannot_at(ErrorKind::ProgramNotFound, "find", candidate)?,
@@ -56,7 +63,8 @@ pub fn locate(name: &OsStr) -> Result<(PathBuf, Metadata)> {
                 ));
             }
             Ok(file) if file.is_file() => {
-                unusable = Some((candidate, "it has no execute permission"))
+                unusable =
+                    Some((candidate, "it has no execute permission, or its mount has noexec"))
             }
             Ok(_) if is_path => unusable = Some((candidate, "it is not a regular file")),
             Err(error) if is_path && error.kind() == io::ErrorKind::PermissionDenied => {
@@ -146,11 +154,16 @@ impl Resolver<'_> {
         if head.starts_with(elf::MAGIC) {
             return self.add_binary(&route.real, file).map(|()| None);
         }
-        let line = Shebang::parse(&head)
-            .ok_or_else(|| not_executable(path, "it is no ELF file and has no #! line"))?;
+        let line = Shebang::parse(&head).ok_or_else(|| {
+            match head.starts_with("\u{feff}#!".as_bytes()) {
+                true => not_executable(path, "a byte-order mark comes before its #! line"),
+                false => not_executable(path, "it is no ELF file and has no #! line"),
+            }
+        })?;
         self.add(&line.interpreter, Some(path))?;
         if let Some(name) = line.env_program() {
-            let (found, _) = locate(name).map_err(|_| missing_interpreter(path, name.as_ref()))?;
+            let found = locate_on(self.search.path, name).or_else(|_| locate(name));
+            let (found, _) = found.map_err(|_| missing_interpreter(path, name.as_ref()))?;
             self.add(&found, Some(path))?;
             self.put_on_path(found.parent().unwrap_or(&found));
         }

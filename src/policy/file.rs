@@ -20,7 +20,7 @@ impl Policy {
         Self::from_file_with_keys(path.as_ref()).map(|(policy, _)| policy)
     }
 
-    /// Also returns the keys that the file sets, be it to their defaults.
+    /// Also returns the keys that the file sets, even to their defaults.
     #[doc(hidden)]
     pub fn from_file_with_keys(path: &Path) -> Result<(Self, Vec<String>)> {
         let mut bytes = Vec::new();
@@ -37,7 +37,10 @@ impl Policy {
         let text =
             str::from_utf8(&bytes).map_err(|error| invalid(format!(" is not UTF-8: {error}")))?;
         let (mut policy, keys) = parse(text).map_err(|problem| invalid(format!(", {problem}")))?;
-        policy.anchor(absolute.parent().unwrap_or(&absolute));
+        let folder = absolute.parent().unwrap_or(&absolute);
+        // As `/dev/stdin` and a shell's `<(command)` name it, the file has no folder of its own.
+        let is_descriptor = ["/dev", "/dev/fd", "/proc/self/fd"].iter().any(|it| folder == *it);
+        policy.anchor((!is_descriptor).then_some(folder));
         Ok((policy, keys))
     }
 
@@ -53,7 +56,12 @@ impl Policy {
     pub(crate) fn expand_home(path: &Path) -> Result<PathBuf, &'static str> {
         let home = || callers_home().filter(|home| home.is_absolute());
         match (path.strip_prefix("~"), path.as_os_str().as_encoded_bytes()) {
-            (Ok(rest), _) => Ok(home().ok_or("the caller has no home folder")?.join(rest)),
+            (Ok(rest), _) => match home().ok_or("the caller has no home folder")?.join(rest) {
+                all if all == *"/" => {
+                    Err("the caller's home is /, which holds every file; set HOME")
+                }
+                path => Ok(path),
+            },
             (_, [b'~' | b'$', ..]) => Err("only ~/ is expanded; write the full path"),
             _ => Ok(path.into()),
         }
@@ -100,10 +108,10 @@ fn parse(text: &str) -> Result<(Policy, Vec<String>), String> {
         keys.push(key.get_ref().to_string());
     }
     let mut policy = Policy::deserialize(Deserializer::from(table)).map_err(located)?;
-    let single = [&mut policy.workspace, &mut policy.home_template, &mut policy.cgroup];
-    for path in single.into_iter().flatten().chain(&mut policy.ro).chain(&mut policy.hide) {
+    for path in policy.paths_mut() {
         *path = Policy::expand_home(path).map_err(|why| {
-            let start = text.find(&*path.to_string_lossy());
+            let quoted = ['"', '\''].map(|quote| format!("{quote}{}{quote}", path.display()));
+            let start = quoted.iter().find_map(|quoted| text.find(quoted));
             at(start.map(|start| start..start), &format!("{path:?}: {why}"))
         })?;
     }
@@ -141,10 +149,21 @@ pub mod variables {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<OsString>, D::Error> {
         #[derive(Deserialize)]
-        #[serde(untagged, expecting = "env must be a list of \"NAME=VALUE\" or a table of strings")]
+        #[serde(
+            untagged,
+            expecting = "env must be a list of \"NAME=VALUE\" or a table of strings and whole numbers"
+        )]
         enum Written {
             List(Vec<String>),
-            Table(BTreeMap<String, String>),
+            Table(BTreeMap<String, Value>),
+        }
+        #[derive(Deserialize, strum::Display)]
+        #[serde(untagged)]
+        enum Value {
+            #[strum(to_string = "{0}")]
+            Text(String),
+            #[strum(to_string = "{0}")]
+            Number(i64),
         }
         Ok(match Written::deserialize(from)? {
             Written::List(list) => list.into_iter().map(Into::into).collect(),

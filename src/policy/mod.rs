@@ -173,15 +173,18 @@ impl Policy {
         }
     }
 
-    /// Makes each relative path relative to `base`.
+    /// Makes each relative path relative to `base`, or else to the current folder.
     #[doc(hidden)]
-    pub fn anchor(&mut self, base: &std::path::Path) {
-        let single = [&mut self.workspace, &mut self.home_template, &mut self.cgroup];
-        for path in single.into_iter().flatten().chain(&mut self.ro).chain(&mut self.hide) {
-            // An empty path stays, to be refused: it is more likely an unset variable than ".".
-            if !path.as_os_str().is_empty() {
-                *path = base.join(&path);
-            }
+    pub fn anchor(&mut self, base: Option<&std::path::Path>) {
+        // An empty path stays, to be refused: it is more likely an unset variable than ".".
+        for path in self.paths_mut().filter(|path| !path.as_os_str().is_empty()) {
+            let here = || std::env::current_dir().unwrap_or("/".into());
+            *path = base.map_or_else(here, Into::into).join(&path);
         }
+    }
+
+    fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let single = [&mut self.workspace, &mut self.home_template, &mut self.cgroup];
+        single.into_iter().flatten().chain(&mut self.ro).chain(&mut self.hide)
     }
 }

@@ -228,3 +228,46 @@ fn variable_cannot_show_a_workspace_or_the_callers_stdin() {
     command.arg("cat").arg(&outside).stdin(std::fs::File::open(&outside).unwrap());
     command.ran().fails(1, "No such file");
 }
+
+#[test]
+fn large_folder_of_data_keeps_its_dot_files_out_and_its_links_whole() {
+    let scratch = Scratch::new();
+    (0..2100).for_each(|number| _ = scratch.write(format!("me/texmf/tex/latex/{number}.sty"), ""));
+    scratch.link("me/texmf/tex/latex/linked", &scratch.at("package"));
+    let seen = ["me/texmf/tex/latex/own/own.sty", "package/linked.sty"];
+    assert_reads(&scratch, &[], &seen, &["me/texmf/tex/latex/own/.netrc"]);
+}
+
+#[test]
+fn data_that_was_cloned_or_linked_into_a_tools_folder_comes_whole() {
+    let scratch = Scratch::new();
+    scratch.link("me/.pandoc/filters/own.lua", &scratch.at("dotfiles/own.filter"));
+    let seen =
+        ["me/.pandoc/templates/default.html5", "me/texmf/tex/own/logo.pdf", "dotfiles/own.filter"];
+    let unseen = [
+        "me/.pandoc/templates/.git/config",
+        "me/texmf/tex/own/.git/config",
+        "me/texmf/tex/app/manage.py",
+        "dotfiles/other",
+    ];
+    assert_reads(&scratch, &[], &seen, &unseen);
+}
+
+#[test]
+fn lists_are_split_as_their_tools_split_them() {
+    let scratch = Scratch::new();
+    let variables = ["TEXINPUTS=@/styles/{a,b/{c,d}}:", "XML_CATALOG_FILES=@/a.xml file://@/b.xml"];
+    let seen = ["styles/a/a.sty", "styles/b/d/d.sty", "a.xml", "b.xml"];
+    assert_reads(&scratch, &variables, &seen, &["styles/contract.pdf"]);
+    let printed = sh(&scratch, "", &variables, "echo $TEXINPUTS $XML_CATALOG_FILES");
+    assert_eq!(printed, "@/styles/a:@/styles/b/c:@/styles/b/d: @/a.xml file://@/b.xml\n");
+}
+
+#[test]
+fn link_in_a_subfolder_is_followed_where_the_folder_is_shown_already() {
+    let scratch = Scratch::new();
+    scratch.write("brand/a.ttf", "font\n");
+    scratch.link("fonts/truetype/brand", &scratch.at("brand"));
+    let script = "cat $GS_FONTPATH/truetype/brand/a.ttf";
+    assert_eq!(sh(&scratch, "--ro fonts", &["GS_FONTPATH=@/fonts"], script), "font\n");
+}

@@ -1,6 +1,6 @@
 //! A tool's children are those that it would start unsandboxed.
 
-use crate::build::{Build, HELLO};
+use crate::build::{Build, HELLO, OPENS};
 use crate::support::{RunToEnd, Scratch};
 
 fn sh(scratch: &Scratch, path: &str, script: &str) -> String {
@@ -63,4 +63,39 @@ fn link_from_usr_local_bin_into_opt_works_for_a_child() {
         PATH=/usr/local/bin:$PATH ./pdfx run -- sh -c 'tool; ! manage'"#,
     );
     assert_eq!(ran.ok(), "hello\n");
+}
+
+#[test]
+fn link_on_the_path_does_not_open_a_hidden_environment() {
+    let scratch = Scratch::new();
+    scratch.write("venv/pyvenv.cfg", "");
+    scratch.link("bin/ocrmypdf", &scratch.script("venv/bin/ocrmypdf", "#!/bin/sh\n"));
+    let script = format!("cat {}", scratch.write("venv/lib/settings.py", "secret\n").display());
+    let cat = |options| {
+        let mut command = scratch.as_caller("run", options, &["PATH=@/bin:/usr/bin:/bin"]);
+        command.args(["sh", "-c", &script]).ran()
+    };
+    assert_eq!(cat("").ok(), "secret\n");
+    cat("--hide venv").fails(1, "No such file");
+}
+
+#[test]
+fn venv_in_an_applications_folder_gives_only_its_packages() {
+    let scratch = Scratch::new();
+    scratch.write("app/pyvenv.cfg", "");
+    let program = scratch.cc("app/bin/ocrmypdf", OPENS, "");
+    let packages = "app/lib/python3.11/site-packages/a.py";
+    let own = ["app/lib/secrets.py", "app/bin/deploy", "app/share/uploads"];
+    scratch.assert_sees("", &program, &[&[packages][..], &own].concat(), &[]);
+    scratch.folder("app/.git");
+    scratch.assert_sees("", &program, &[packages], &own);
+}
+
+#[test]
+fn interpreter_is_found_on_the_path_that_the_policy_sets() {
+    let scratch = Scratch::new();
+    scratch.cc("runtime/interpret", HELLO, "");
+    let script = scratch.script("script", "#!/usr/bin/env interpret\n");
+    let mut command = scratch.as_caller("run", "-e PATH=@/runtime:/usr/bin", &[]);
+    assert_eq!(command.arg(script).ran().ok(), "hello\n");
 }

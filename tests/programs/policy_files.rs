@@ -122,3 +122,37 @@ fn sizes_can_be_written_as_in_kubernetes() {
     let limits = ["memory", "file-size", "disk"].map(|key| &report["limits"][key]);
     assert_eq!(limits, ["512M", "2G", "3G"]);
 }
+
+#[test]
+fn hide_that_would_hide_all_or_nothing_by_mistake_is_refused() {
+    let scratch = Scratch::new();
+    scratch.write("shown/key", "secret\n");
+    scratch.write("empty.toml", "hide = ['']");
+    scratch.write("home.toml", "# Not ~ itself.\nhide = ['~']");
+    for (options, message) in [
+        ("--policy empty.toml", "the path is empty"),
+        ("--policy home.toml", "line 2: \"~\": the caller's home is /"),
+        ("--hide shown/k*", "no pattern or list"),
+        ("--hide shown/key,shown/other", "no pattern or list"),
+    ] {
+        scratch.as_caller("run", options, &["HOME=/"]).arg("true").ran().fails(125, message);
+    }
+}
+
+#[test]
+fn paths_in_a_policy_from_a_pipe_start_at_the_current_folder() {
+    let scratch = Scratch::new();
+    let key = scratch.write("shown/key", "secret\n").display().to_string();
+    let cat = |policy: &str| {
+        let run = format!("$PDFX run --ro shown --policy /dev/stdin -- cat {key}");
+        scratch.host_sh(&format!("echo '{policy}' | {run}")).ok()
+    };
+    assert_eq!([cat(""), cat(r#"hide = ["shown/key"]"#)], ["secret\n", ""]);
+}
+
+#[test]
+fn table_of_variables_takes_numbers() {
+    let scratch = Scratch::new();
+    scratch.write("p.toml", "[env]\nOMP_THREAD_LIMIT = 1\nTZ = 'UTC'");
+    assert_eq!(scratch.sh("--policy p.toml", "echo $OMP_THREAD_LIMIT $TZ").ok(), "1 UTC\n");
+}

@@ -159,6 +159,8 @@ pub enum Syntax {
     List,
     /// A list whose folders hold the data in this subfolder.
     ListAbove(&'static str),
+    /// Paths or `file://` addresses, with spaces between them.
+    Addresses,
     /// A list that may hold `~`, `!!`, `//` and braces.
     Tex,
     /// An absolute path, after an optional `:`, or else a name: see [`NAMES`].
@@ -194,7 +196,8 @@ pub const PATHS: &[(&str, Syntax, &Data)] = &[
       VFFONTS T1FONTS ENCFONTS TTFONTS OPENTYPEFONTS OSFONTDIR \
       TEXINPUTS_latex TEXINPUTS_pdflatex TEXINPUTS_xelatex TEXINPUTS_lualatex", Syntax::Tex, &TEX_INPUTS),
     ("GROFF_FONT_PATH GROFF_TMAC_PATH", Syntax::List, &GROFF),
-    ("XML_CATALOG_FILES SGML_CATALOG_FILES", Syntax::List, &ONE_FILE),
+    ("XML_CATALOG_FILES", Syntax::Addresses, &ONE_FILE),
+    ("SGML_CATALOG_FILES", Syntax::List, &ONE_FILE),
     // Hyphenation, plots and file types.
     ("DICPATH", Syntax::List, &DICTIONARIES),
     ("MATPLOTLIBRC", Syntax::Path, &PLOT_SETTINGS),

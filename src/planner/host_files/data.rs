@@ -15,12 +15,10 @@ use crate::planner::view::{Entry, FileView, Route, if_present, list, matches};
 const MAX_ENTRIES: usize = 100_000;
 const MAX_DEPTH: usize = 32;
 const MAX_COPIED_BYTES: u64 = 64 << 20;
-/// Past this many entries, a folder that is data as a whole is shown without a look inside.
-const MAX_EXAMINED: usize = 2_000;
 /// Past this many mounts, it is cheaper to show a folder and hide the few other files in it.
 const MANY_MOUNTS: usize = 32;
 
-/// A path of [`Data`], less the folders that were entered. Empty, it stands for everything.
+/// The part of a path of [`Data`] that is still unmatched. An empty one matches everything.
 #[derive(Clone, Copy)]
 struct Pattern {
     rest: &'static str,
@@ -29,11 +27,11 @@ struct Pattern {
 
 /// What a folder holds.
 #[derive(Default)]
-struct Sorted {
+struct Contents {
     data: Vec<(PathBuf, Entry)>,
     others: Vec<(PathBuf, Entry)>,
     /// Whether a mount of the whole folder would be unreadable, or show what comes there later.
-    needs_parts: bool,
+    must_mount_singly: bool,
 }
 
 pub struct Finder<'a> {
@@ -97,13 +95,13 @@ impl<'a> Finder<'a> {
             let entry = self.file(&route.real)?;
             self.view.extend(entry);
         } else if route.is_folder && self.searched.insert(route.real.clone()) {
-            let sorted = self.sort(route, data, patterns, depth)?;
-            let is_cheaper_whole = sorted.data.len() > MANY_MOUNTS.max(sorted.others.len());
-            if is_cheaper_whole && !sorted.needs_parts {
+            let contents = self.classify(route, data, patterns, depth)?;
+            let is_cheaper_whole = contents.data.len() > MANY_MOUNTS.max(contents.others.len());
+            if is_cheaper_whole && !contents.must_mount_singly {
                 self.view.extend([(route.real.clone(), Entry::Shown)]);
-                self.view.extend(sorted.others);
+                self.view.extend(contents.others);
             } else {
-                self.view.extend(sorted.data);
+                self.view.extend(contents.data);
             }
         }
         let is_there = self.view.covers(&route.real) || self.view.leads_through(&route.real);
@@ -137,20 +135,22 @@ impl<'a> Finder<'a> {
         Ok(found.filter(|found| found.mode() & wanted != wanted).map(|found| found.len()))
     }
 
-    fn sort(
+    fn classify(
         &mut self,
         folder: &Route,
         data: &Data,
         patterns: &[Pattern],
         depth: usize,
-    ) -> io::Result<Sorted> {
-        let whole = || vec![(folder.real.clone(), Entry::Shown)];
+    ) -> io::Result<Contents> {
         let is_whole = |patterns: &[Pattern]| patterns.iter().any(|it| it.rest.is_empty());
         let entries = list(&folder.real)?;
         self.entries += entries.len();
         let is_shown = self.view.covers(&folder.real);
-        let is_private = !is_shown
-            && prefix::is_private_with(&folder.real, entries.iter().map(|(name, _)| &**name));
+        // People clone templates and packages into a tool's folder. A link may lead to any clone.
+        let may_be_clone = is_whole(patterns) && !self.searched.contains(&folder.real);
+        let names = entries.iter().map(|(name, _)| &**name);
+        let marks = names.filter(|name| !may_be_clone || *name != ".git");
+        let is_private = !is_shown && prefix::is_private_with(&folder.real, marks);
         let mut patterns = patterns.to_vec();
         if is_private {
             if is_whole(&patterns) {
@@ -159,16 +159,16 @@ impl<'a> Finder<'a> {
             patterns.retain(|pattern| !pattern.is_doubtful);
         }
         let is_closed = !is_shown && self.size_if_closed(&folder.real, 0o005)?.is_some();
-        let mut sorted = Sorted { needs_parts: is_closed, ..Sorted::default() };
-        if is_whole(&patterns) && self.entries > MAX_EXAMINED && !is_closed {
-            return Ok(Sorted { data: whole(), ..sorted });
-        }
-        if self.entries > MAX_ENTRIES && !is_whole(&patterns) || depth > MAX_DEPTH {
+        let mut contents = Contents { must_mount_singly: is_closed, ..Contents::default() };
+        if self.entries > MAX_ENTRIES && !is_whole(&patterns) && !is_shown || depth > MAX_DEPTH {
             let limits = format!("it has over {MAX_ENTRIES} entries or {MAX_DEPTH} levels");
             return Err(io::Error::other(limits));
         }
-        // In a folder that is shown already, only links can lead to something new.
-        for (name, kind) in entries.into_iter().filter(|(_, kind)| !is_shown || !kind.is_dir()) {
+        // In a folder that is shown already, only links can lead to something new. They are looked
+        // for down to `fonts/truetype`, as all that packages install would take too long.
+        let enters_folders = !is_shown || depth == 0;
+        for (name, kind) in entries.into_iter().filter(|(_, kind)| enters_folders || !kind.is_dir())
+        {
             let path = folder.real.join(&name);
             let (is_data, below) = step(&patterns, data, &name);
             if kind.is_symlink() {
@@ -179,43 +179,43 @@ impl<'a> Finder<'a> {
                 // A link's name says nothing about a file of another kind at its end.
                 let fits = |target: &Route| match target.is_folder {
                     true => !below.is_empty(),
-                    false => is_data && is_same_kind(&path, &target.real),
+                    false => is_data && (is_whole(&patterns) || is_same_kind(&path, &target.real)),
                 };
                 if let Some(target) = target.filter(fits)
                     && self.show_at(&target, data, &below, depth + 1)?
                 {
-                    sorted.data.extend(target.via.into_iter().filter(|(link, _)| *link == path));
+                    contents.data.extend(target.via.into_iter().filter(|(link, _)| *link == path));
                 }
             } else if self.view.hides(&path) {
                 // Its entry in the view keeps it hidden.
-                sorted.needs_parts |= is_private;
+                contents.must_mount_singly |= is_private;
             } else if kind.is_file() && is_data {
                 let entry = self.file(&path)?;
-                sorted.needs_parts |= matches!(entry, Some((_, Entry::Copy(_))));
-                sorted.data.extend(entry);
+                contents.must_mount_singly |= matches!(entry, Some((_, Entry::Copy(_))));
+                contents.data.extend(entry);
             } else if kind.is_dir() && !below.is_empty() {
                 let inner = Route { real: path, ..folder.clone() };
-                let inner = self.sort(&inner, data, &below, depth + 1)?;
-                sorted.data.extend(inner.data);
-                sorted.others.extend(inner.others);
-                sorted.needs_parts |= inner.needs_parts;
+                let inner = self.classify(&inner, data, &below, depth + 1)?;
+                contents.data.extend(inner.data);
+                contents.others.extend(inner.others);
+                contents.must_mount_singly |= inner.must_mount_singly;
             } else {
-                sorted.others.push((path, Entry::Hidden { folder: kind.is_dir() }));
+                contents.others.push((path, Entry::Hidden { folder: kind.is_dir() }));
             }
         }
         if is_shown {
-            return Ok(Sorted::default());
+            return Ok(Contents::default());
         }
         // A folder such as `/fonts` looks like an application's, until it turns out to be all data.
-        let is_all_data = sorted.others.is_empty() && sorted.data.len() > MANY_MOUNTS;
-        sorted.needs_parts |= is_private && !is_all_data;
-        if !sorted.data.is_empty() && sorted.others.is_empty() && !sorted.needs_parts {
-            sorted.data = whole();
+        let is_all_data = contents.others.is_empty() && contents.data.len() > MANY_MOUNTS;
+        contents.must_mount_singly |= is_private && !is_all_data;
+        if !contents.data.is_empty() && contents.others.is_empty() && !contents.must_mount_singly {
+            contents.data = vec![(folder.real.clone(), Entry::Shown)];
         }
-        if !sorted.data.is_empty() {
+        if !contents.data.is_empty() {
             self.folders.push(folder.real.clone());
         }
-        Ok(sorted)
+        Ok(contents)
     }
 }
 

@@ -122,7 +122,7 @@ impl Resolver<'_> {
             }
             let path = folder.real.join(name);
             let Some(tool) = self.view.find(&path)?.filter(|tool| tool.is_file) else { continue };
-            if self.view.missing(&tool).is_empty() {
+            if self.view.missing(&tool).is_empty() || self.view.conceals(&tool.real) {
                 continue;
             }
             let is_installed = || tool.real.parent().is_some_and(prefix::is_bin_of_installation);

@@ -30,7 +30,7 @@ pub fn tightened(base: &Policy, changes: &Map<String, Value>) -> Result<Policy> 
     if changes.get("env").is_none_or(Value::is_null) {
         policy.env.clone_from(&base.env);
     }
-    policy.anchor(&std::env::current_dir().unwrap_or("/".into()));
+    policy.anchor(None);
     policy.hide.retain(|path| !base.hide.contains(path));
     policy.hide.splice(..0, base.hide.iter().cloned());
     Ok(policy)

@@ -92,7 +92,7 @@ pub struct PolicyArgs {
 #[derive(Debug, Clone)]
 struct Given {
     policy: Policy,
-    /// Those that the file or a single-valued flag sets, be it to the default.
+    /// Those that the file or a single-valued flag sets, even to the default.
     keys: Vec<String>,
     /// The lists that the file sets to `[]`.
     emptied: Vec<&'static str>,
@@ -205,7 +205,7 @@ impl PolicyArgs {
         if keys.is_empty() && policy == Policy::default() {
             return Client::new(socket, Map::new(), &env);
         }
-        policy.anchor(&std::env::current_dir().unwrap_or("/".into()));
+        policy.anchor(None);
         let as_map = |policy: &Policy| -> Result<Map<String, Value>> {
             serde_json::to_value(policy)
                 .and_then(serde_json::from_value)

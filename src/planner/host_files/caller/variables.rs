@@ -10,7 +10,7 @@ use super::Caller;
 use crate::error::Result;
 use crate::planner::environment::table::{self, Data, Syntax};
 use crate::planner::view::{inside, matches};
-use crate::planner::{Environment, HOME, WORK};
+use crate::planner::{Environment, HOME, WORK, braces};
 
 impl Caller<'_> {
     pub(super) fn variables(&mut self, environment: &mut Environment) -> Result<()> {
@@ -65,23 +65,30 @@ impl Caller<'_> {
         data: &'static Data,
         here: Option<&Path>,
     ) -> Result<OsString> {
-        let separators: &[u8] = match syntax {
-            Syntax::Path => b"",
-            Syntax::Tex => b":;{},",
-            _ => b":",
+        let (separators, mark): (&[u8], &[u8]) = match syntax {
+            Syntax::Path => (b"", b""),
+            Syntax::Tex => (b":;{},", b"!!"),
+            Syntax::Addresses => (b" \t\n", b"file://"),
+            _ => (b":", b""),
         };
+        let flat =
+            (syntax == Syntax::Tex).then(|| without_inner_braces(value.as_bytes())).flatten();
         let mut respelled = Vec::new();
-        for piece in value.as_bytes().split_inclusive(|byte| separators.contains(byte)) {
+        for piece in flat
+            .as_deref()
+            .unwrap_or(value.as_bytes())
+            .split_inclusive(|byte| separators.contains(byte))
+        {
             let has_separator = piece.last().is_some_and(|byte| separators.contains(byte));
             let (word, separator) = piece.split_at(piece.len() - usize::from(has_separator));
-            let marks = if syntax == Syntax::Tex && word.starts_with(b"!!") { 2 } else { 0 };
+            let marks = if word.starts_with(mark) { mark.len() } else { 0 };
             let path = Path::new(OsStr::from_bytes(&word[marks..]));
             let is_deep = word.ends_with(b"//") && data.names == table::TEX_INPUTS_DEEP.names;
             let data = if is_deep { &table::TEX_INPUTS_DEEP } else { data };
             respelled.extend(&word[..marks]);
             match self.show_word(path, syntax, data, here)? {
                 // In a list, a relative folder may be meant to be the job's too.
-                Some(moved) if syntax != Syntax::Path && is_below_here(path) => {
+                Some(moved) if separators.contains(&b':') && is_below_here(path) => {
                     respelled.extend(
                         [path.as_os_str(), moved.as_ref()].join(OsStr::new(":")).into_vec(),
                     );
@@ -125,6 +132,16 @@ impl Caller<'_> {
         };
         Ok(is_shown.then(|| [moved.as_os_str(), end.as_ref()].join(OsStr::new("")).into()))
     }
+}
+
+/// Turns TeX's `a/{b,c}` into `{a/b:a/c}`, in which each word is a whole path. `None` leaves it as it is.
+fn without_inner_braces(value: &[u8]) -> Option<Vec<u8>> {
+    (value.contains(&b'{') && memchr::memmem::find(value, b"${").is_none()).then_some(())?;
+    let commas = value.iter().map(|&byte| if b":;".contains(&byte) { b',' } else { byte });
+    let list = braces::expand(&[&b"{"[..], &Vec::from_iter(commas), b"}"].concat())?.join(&b':');
+    // The braces keep `$TEXMF/tex` right. But a `:` stands for the default path only outside them.
+    let has_default = value.starts_with(b":") || value.ends_with(b":");
+    Some(if has_default { list } else { [b"{", &list[..], b"}"].concat() })
 }
 
 fn is_below_here(path: &Path) -> bool {

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags};
 
 use super::{Report, json_line, usage};
 use crate::error::Context;
 use crate::planner::part_within;
-use crate::workspace::Name;
+use crate::workspace::{Name, OldFile};
 use crate::{ErrorKind, Result};
 
 const ACTION: &str = "write the report to";
@@ -22,8 +22,8 @@ pub struct ReportFile {
 }
 
 enum Target {
-    /// The report appears in `folder` at the end, with the owner and mode of the `old` one.
-    Whole { folder: OwnedFd, name: Name, old: Option<Stat> },
+    /// The report appears in `folder` at the end, with the rights of the `old` one.
+    Whole { folder: OwnedFd, name: Name, old: Option<OldFile> },
     /// A pipe or device, or a file that cannot be replaced.
     InPlace(File),
 }
@@ -60,8 +60,7 @@ impl ReportFile {
             Target::InPlace(mut file) => file.write_all(&line),
             Target::Whole { folder, name, old } => {
                 // A tool or an output may have taken the name meanwhile.
-                let _ = rustix::fs::unlinkat(&folder, name.as_path(), AtFlags::empty());
-                name.publish(folder.as_fd(), old, |file| file.write_all(&line))
+                name.publish(folder.as_fd(), old.as_ref(), true, |file| file.write_all(&line))
             }
         }
         .cannot_at(ErrorKind::Delivery, ACTION, &self.path)
@@ -80,15 +79,16 @@ impl Target {
             _ if !Path::new("/proc/thread-self").exists() => in_place(),
             Ok(old) if FileType::from_raw_mode(old.st_mode) == FileType::RegularFile => {
                 rustix::fs::accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?;
+                let real = path.canonicalize()?;
                 // Its folder may be read-only, or the file a mount of its own.
-                Self::whole(&path.canonicalize()?, Some(old)).or_else(|_| in_place())
+                Self::whole(&real, Some(OldFile::at(&real)?)).or_else(|_| in_place())
             }
             Err(_) if !path.is_symlink() => Self::whole(path, None),
             _ => in_place(),
         }
     }
 
-    fn whole(path: &Path, old: Option<Stat>) -> io::Result<Self> {
+    fn whole(path: &Path, old: Option<OldFile>) -> io::Result<Self> {
         let (folder, name) =
             path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
         let name = Name::new(name.as_ref(), ErrorKind::Usage).map_err(io::Error::other)?;

@@ -6,16 +6,18 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
+use rustix::fs::{self, Access, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 
-use super::tree::FOLDER;
+pub use draft::OldFile;
+
 use super::{Backing, Name, Wanted, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::tree::FOLDER;
 
 /// Which existing files a delivery may replace.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -65,10 +67,7 @@ impl Workspace {
     /// Checks every output before it copies the first. `arrived` hears of each one.
     pub fn deliver(&self, delivery: &Delivery, arrived: impl FnMut(Delivered)) -> Result<()> {
         let names = self.select(&delivery.outputs)?;
-        let kept = match &self.backing {
-            Backing::Kept(real) => Some((self, real.as_path())),
-            _ => None,
-        };
+        let kept = matches!(self.backing, Backing::Kept(_)).then_some(self);
         delivery.copy(names, kept, Empty::Replace, |name| self.open_output(name), arrived)
     }
 
@@ -78,15 +77,19 @@ impl Workspace {
     }
 }
 
-/// A kept workspace, and its real path.
-type Kept<'a> = Option<(&'a Workspace, &'a Path)>;
+/// How one output gets to its place.
+enum Way {
+    InPlace,
+    Fill,
+    Publish { old: Option<OldFile>, may_replace: bool },
+}
 
 impl Delivery {
     /// Checks every destination, and then copies each of `names` from the file that `open` gives.
     pub(crate) fn copy<E: From<Error>>(
         &self,
         names: Vec<Name>,
-        kept: Kept<'_>,
+        kept: Option<&Workspace>,
         empty: Empty,
         mut open: impl FnMut(&Name) -> Result<File, E>,
         mut arrived: impl FnMut(Delivered),
@@ -102,23 +105,30 @@ impl Delivery {
             let may_replace = self.replace == Replace::Always
                 || (self.replace == Replace::Named && named.contains(&name));
             let path = folder.join(name.as_path());
-            let existing = existing(target.as_fd(), &name).cannot_at(kind, "deliver", &path)?;
-            // With a kept workspace as the output folder, the file is in its place already.
-            let is_in_place =
-                existing.zip(kept).is_some_and(|(old, (kept, _))| kept.is_output(&name, &old));
-            if existing.is_some() && !may_replace && !is_in_place {
-                return Err(exists(&path).into());
-            }
-            planned.push((name, path, existing, is_in_place));
+            let old = old_file(target.as_fd(), &name, &path)?;
+            let way = match &old {
+                // With a kept workspace as the output folder, the file is in its place already.
+                Some(old) if kept.is_some_and(|kept| kept.is_output(&name, &old.stat)) => {
+                    Way::InPlace
+                }
+                Some(_) if !may_replace => return Err(exists(&path).into()),
+                Some(old) if empty == Empty::Fill && is_empty_file(&old.stat) => Way::Fill,
+                _ => {
+                    check_writable(target.as_fd(), &name).cannot_at(kind, "deliver", &path)?;
+                    Way::Publish { old, may_replace }
+                }
+            };
+            planned.push((name, path, way));
         }
-        for (name, path, existing, is_in_place) in planned {
+        for (name, path, way) in planned {
             let source = open(&name)?;
-            let copied = if is_in_place {
-                keep(&source)
-            } else if empty == Empty::Fill && existing.is_some_and(|old| is_empty_file(&old)) {
-                fill(target.as_fd(), &name, &source)
-            } else {
-                name.publish(target.as_fd(), existing, |file| copy_with_holes(&source, file))
+            let copied = match way {
+                Way::InPlace => strip_special_bits(&source),
+                Way::Fill => fill(target.as_fd(), &name, &source),
+                Way::Publish { old, may_replace } => {
+                    let copy = |file: &mut File| copy_with_holes(&source, file);
+                    name.publish(target.as_fd(), old.as_ref(), may_replace, copy)
+                }
             };
             let bytes = match copied {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -133,9 +143,9 @@ impl Delivery {
 
     /// Opens the output folder, making it if need be. Where its path enters a kept workspace, the
     /// tool may have put a link, so none is followed from there on.
-    fn open_target(&self, kept: Kept<'_>) -> io::Result<OwnedFd> {
+    fn open_target(&self, kept: Option<&Workspace>) -> io::Result<OwnedFd> {
         let folder = &self.folder;
-        if let Some((workspace, real)) = kept
+        if let Some(workspace @ Workspace { backing: Backing::Kept(real), .. }) = kept
             && let Some(rest) = crate::planner::part_within(real, &std::path::absolute(folder)?)?
         {
             let name =
@@ -156,18 +166,36 @@ fn make_folder(parent: BorrowedFd<'_>, name: &OsStr) -> Result<OwnedFd, Errno> {
 
 fn exists(path: &Path) -> Error {
     Error::new(ErrorKind::OutputExists, format!("{path:?} exists, and was not replaced")).with_hint(
-        "pass --overwrite: without it, only a literal name is replaced, and only after exit 0",
+        "pass --overwrite: without it, a file is replaced only if it is named exactly and the tool exits 0",
     )
 }
 
-fn existing(target: BorrowedFd<'_>, name: &Name) -> Result<Option<Stat>, Errno> {
-    let parent = name.open_parent(target, |_, _| Err(Errno::NOENT));
-    match parent.and_then(|parent| fs::statat(parent, name.last(), AtFlags::SYMLINK_NOFOLLOW)) {
+/// The file or link that has this name under `target`. `path` is the same place, for messages.
+fn old_file(target: BorrowedFd<'_>, name: &Name, path: &Path) -> Result<Option<OldFile>> {
+    let find = |parent: OwnedFd| {
+        OldFile::at(
+            &Path::new(&format!("/proc/thread-self/fd/{}", parent.as_raw_fd())).join(name.last()),
+        )
+    };
+    let refuse = |why| Error::new(ErrorKind::Delivery, format!("cannot deliver {path:?}: {why}"));
+    match name.open_parent(target, |_, _| Err(Errno::NOENT)).and_then(find) {
         Err(Errno::NOENT) => Ok(None),
-        Ok(stat) if FileType::from_raw_mode(stat.st_mode) == FileType::Directory => {
-            Err(Errno::ISDIR)
+        Err(Errno::NOTDIR) => Err(refuse("a file or link is in the place of one of its folders")
+            .with_hint("below the output folder, links are not followed: give the real folder to --output-dir")),
+        Ok(old) if !old.kind().is_file() && !old.kind().is_symlink() => {
+            Err(refuse("what has that name is not a regular file"))
         }
-        other => other.map(Some),
+        found => found.map(Some).cannot_at(ErrorKind::Delivery, "deliver", path),
+    }
+}
+
+/// Checks the last folder on the way to `name` that exists.
+fn check_writable(target: BorrowedFd<'_>, name: &Name) -> Result<(), Errno> {
+    let check =
+        |folder: BorrowedFd<'_>| fs::accessat(folder, ".", Access::WRITE_OK, AtFlags::EACCESS);
+    match name.open_parent(target, |folder, _| check(folder).and(Err(Errno::NOENT))) {
+        Err(Errno::NOENT) => Ok(()),
+        parent => check(parent?.as_fd()),
     }
 }
 
@@ -184,11 +212,11 @@ fn fill(target: BorrowedFd<'_>, name: &Name, source: &File) -> io::Result<u64> {
     if !is_empty_file(&stat) {
         return Err(Errno::EXIST.into());
     }
-    keep(&file)?;
+    strip_special_bits(&file)?;
     copy_with_holes(source, &mut file).inspect_err(|_| _ = file.set_len(0))
 }
 
-fn keep(file: &File) -> io::Result<u64> {
+fn strip_special_bits(file: &File) -> io::Result<u64> {
     let stat = fs::fstat(file)?;
     if stat.st_mode & 0o7111 != 0 {
         fs::fchmod(file, Mode::from_raw_mode(stat.st_mode & 0o666))?;

@@ -13,9 +13,9 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
-use super::tree::FOLDER;
 use super::{Backing, Name, Stamp, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::tree::FOLDER;
 pub use copy::CHUNK_BYTES;
 use copy::Copier;
 

@@ -16,7 +16,7 @@ mod store;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::fs::{self, FileType, Gid, Mode, Statx, Uid};
@@ -30,12 +30,12 @@ pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
 pub use store::Store;
 #[cfg(feature = "cli")]
-pub use {deliver::Empty, glob::Glob, outputs::Snapshot};
+pub use {deliver::Empty, deliver::OldFile, glob::Glob, outputs::Snapshot};
 
 use crate::error::{Context, ErrorKind, Result};
 use crate::policy::{Limits, User};
 use crate::protocol::{TMPFS_SLACK, Tally};
-use crate::tree::{self, Next, random_name, tally};
+use crate::tree::{self, Next, tally};
 
 /// An in-memory workspace has room for this many entries over its budget.
 const ENTRY_SLACK: u64 = 16;
@@ -71,23 +71,26 @@ enum Backing {
 
 /// What shows whether a file was changed. The tool cannot set the change time.
 #[derive(Debug, PartialEq, Eq)]
-struct Stamp(u64, [(i64, u32); 2]);
+struct Stamp {
+    size: u64,
+    mode: u16,
+    modified: (i64, u32),
+    changed: (i64, u32),
+}
 
 /// By inode number.
 type Stamps = BTreeMap<u64, Stamp>;
 
 impl Stamp {
     fn of(stat: &Statx) -> Self {
-        Self(
-            stat.stx_size,
-            [stat.stx_mtime, stat.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec)),
-        )
+        let [modified, changed] =
+            [stat.stx_mtime, stat.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec));
+        Self { size: stat.stx_size, mode: stat.stx_mode, modified, changed }
     }
 
-    /// The file may have been renamed since.
+    /// This leaves out the change time, which a rename sets too.
     fn was_not_written(&self, stat: &Statx) -> bool {
-        let Self(size, [modified, _]) = Self::of(stat);
-        (size, modified) == (self.0, self.1[0])
+        (self.size, self.modified) == (stat.stx_size, Self::of(stat).modified)
     }
 }
 
@@ -124,14 +127,6 @@ impl Workspace {
         limits: Limits,
     ) -> Result<Self> {
         Self::empty(folder, Backing::Memory(holder), owner, limits).handed_over()
-    }
-
-    pub fn kept(path: &Path, owner: Option<User>, limits: Limits) -> Result<Self> {
-        let kept = kept::open(path, owner, limits.file_size)?;
-        let mut workspace = Self::empty(kept.folder, Backing::Kept(kept.real_path), owner, limits);
-        (workspace.mode, workspace.inputs) = (kept.mode, kept.stamps);
-        (workspace.provided, workspace.contents) = (kept.contents, kept.contents);
-        Ok(workspace)
     }
 
     fn handed_over(self) -> Result<Self> {
@@ -197,7 +192,7 @@ impl Workspace {
         let oversized = self
             .repair_and_count()
             .cannot(ErrorKind::Workspace, "inspect the workspace after the command")?;
-        // A large input that is gone must not make up for a file that was cut short.
+        // Counted directly: in a difference, a large input that was removed would cancel one out.
         Ok(self.added().max(Tally { oversized, ..Tally::NONE }))
     }
 
@@ -215,17 +210,15 @@ impl Workspace {
         let tool = self.owner.map_or(rustix::process::geteuid().as_raw(), |user| user.uid);
         let (file_size, mut cut_short) = (self.limits.file_size, 0);
         self.contents = tally(self.folder.as_fd(), file_size, |entry, stat, _| {
+            let input = self.inputs.get(&stat.stx_ino);
             cut_short += u64::from(
                 tree::file_type(stat).is_file()
                     && stat.stx_size.checked_sub(1) == Some(file_size)
-                    && !self
-                        .inputs
-                        .get(&stat.stx_ino)
-                        .is_some_and(|input| input.was_not_written(stat)),
+                    && !input.is_some_and(|input| input.was_not_written(stat)),
             );
             let mode = u32::from(stat.stx_mode) & 0o7777;
             let safe = match tree::file_type(stat) {
-                _ if stat.stx_uid != tool => mode,
+                _ if stat.stx_uid != tool || input == Some(&Stamp::of(stat)) => mode,
                 FileType::Directory => mode | 0o500,
                 FileType::RegularFile => mode & !SETID | 0o400,
                 _ => mode,

@@ -1,5 +1,5 @@
 //! Names inside a workspace, and reaching them without following a link.
-#![allow(missing_docs, reason = "public only through `internal`")]
+#![allow(missing_docs, reason = "not part of the API")]
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -9,9 +9,9 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::tree::FOLDER;
 use crate::error::{Error, ErrorKind, Result};
 use crate::planner::WORK;
+use crate::tree::FOLDER;
 
 /// The longest name, in bytes: the kernel's limit for a path.
 pub const MAX_BYTES: usize = 4096;

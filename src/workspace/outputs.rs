@@ -11,9 +11,9 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx};
 use rustix::io::Errno;
 
 use super::glob::{GLOB_CHARACTERS, Glob};
-use super::tree::{self, Next, file_type};
 use super::{Name, Stamp, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::tree::{self, Next, file_type};
 
 /// Outputs are listed from at most this many folders deep.
 const MAX_DEPTH: usize = 64;
@@ -181,20 +181,22 @@ impl Workspace {
 
     /// The plain files that are new or changed, without dot files, sorted by name.
     pub fn list_outputs(&self) -> Result<Vec<OutputFile>> {
-        let plain =
-            self.changes(false)?.into_iter().filter(|(_, kind)| *kind == FileType::RegularFile);
-        Ok(plain.map(|(file, _)| file).collect())
+        let changes = self.changes(|entry, _| !entry.name.to_bytes().starts_with(b"."))?;
+        Ok(changes.into_iter().filter(|(_, kind)| kind.is_file()).map(|(file, _)| file).collect())
     }
 
-    /// Every entry that is new or changed, but for folders.
-    fn changes(&self, with_dot_files: bool) -> Result<Vec<(OutputFile, FileType)>> {
+    /// Every entry that is wanted, and new or changed, but for folders. Only wanted folders are entered.
+    fn changes(
+        &self,
+        is_wanted: impl Fn(&tree::Entry<'_>, FileType) -> bool,
+    ) -> Result<Vec<(OutputFile, FileType)>> {
         let mut found = Vec::new();
         let is_unchanged = |stat: &Statx| self.inputs.get(&stat.stx_ino) == Some(&Stamp::of(stat));
         tree::visit_all(self.folder.as_fd(), |entry| {
-            if !with_dot_files && entry.name.to_bytes().starts_with(b".") {
+            let stat = entry.stat()?;
+            if !is_wanted(entry, file_type(&stat)) {
                 return Ok(Next::Continue);
             }
-            let stat = entry.stat()?;
             check_depth(entry)?;
             match file_type(&stat) {
                 FileType::Directory => return Ok(Next::Enter),
@@ -213,18 +215,17 @@ impl Workspace {
 
     /// The names that `wanted` stands for. Each is a plain file.
     pub fn select(&self, wanted: &[Wanted]) -> Result<Vec<Name>> {
-        let has_dots = wanted.iter().flat_map(|wanted| &wanted.pattern).any(Glob::has_dots);
-        let changes = if wanted.iter().any(Wanted::is_pattern) {
-            self.changes(has_dots)?
-        } else {
-            Vec::new()
+        let patterns = Vec::from_iter(wanted.iter().flat_map(|wanted| &wanted.pattern));
+        let is_wanted = |entry: &tree::Entry<'_>, kind: FileType| {
+            let test = if kind.is_dir() { Glob::may_match_below } else { Glob::matches };
+            patterns.iter().any(|pattern| test(pattern, &entry.path()))
         };
+        let changes = if patterns.is_empty() { Vec::new() } else { self.changes(is_wanted)? };
         let mut names = BTreeSet::new();
-        for one @ Wanted { name, pattern, is_optional, .. } in wanted {
-            let hits: Vec<_> = pattern
-                .iter()
-                .flat_map(|_| changes.iter().filter(|(file, _)| one.matches(&file.name)))
-                .collect();
+        for Wanted { name, pattern, is_optional } in wanted {
+            let is_hit =
+                |file: &Path| pattern.as_ref().is_some_and(|pattern| pattern.matches(file));
+            let hits = Vec::from_iter(changes.iter().filter(|(file, _)| is_hit(&file.name)));
             match self.open_output(name) {
                 Ok(_) => _ = names.insert(name.clone()),
                 Err(_) if pattern.is_some() && hits.is_empty() && !is_optional => {

@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::{io, thread};
 
-use rustix::fs::{self, AtFlags, CWD, FlockOperation, Mode, OFlags};
+use rustix::fs::{self, AtFlags, CWD, FlockOperation, Mode};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use crate::tree::{self, FOLDER, Next, remove_tree};
+use crate::tree::{self, FOLDER, Next, random_name, remove_tree};
 
-pub const SHARED_PREFIX: &str = "pdfx-sandbox-";
+const SHARED_PREFIX: &str = "pdfx-sandbox-";
 const PREFIX: &str = "pdfx-";
 /// Another process may remove the shared folder, or sweep ours, between two of our steps.
 const ATTEMPTS: usize = 100;
@@ -43,7 +43,7 @@ impl Store {
                     return Ok(store);
                 }
                 // Someone else has taken the name.
-                Ok(None) => shared_path = usual.with_added_extension(super::random_name()?),
+                Ok(None) => shared_path = usual.with_added_extension(random_name()?),
                 Err(Errno::NOENT | Errno::WOULDBLOCK) => {}
                 Err(errno) => {
                     let _ = fs::rmdir(&shared_path);
@@ -65,8 +65,7 @@ impl Store {
         if stat.st_uid != geteuid().as_raw() || stat.st_mode & 0o077 != 0 {
             return Ok(None);
         }
-        let name =
-            CString::new(format!("{PREFIX}{}", super::random_name()?)).map_err(|_| Errno::INVAL)?;
+        let name = CString::new(format!("{PREFIX}{}", random_name()?)).map_err(|_| Errno::INVAL)?;
         fs::mkdirat(&shared, &name, Mode::RWXU)?;
         let own = claim(shared.as_fd(), &name).inspect_err(|_| {
             let _ = fs::unlinkat(&shared, &name, AtFlags::REMOVEDIR);
@@ -119,7 +118,7 @@ impl Store {
     pub fn create_job(&self) -> io::Result<(CString, OwnedFd)> {
         let name = CString::new(self.next_job.fetch_add(1, Ordering::Relaxed).to_string())?;
         fs::mkdirat(&self.own, &name, Mode::RWXU)?;
-        let folder = fs::openat(&self.own, &name, FOLDER | OFlags::RDONLY, Mode::empty())?;
+        let folder = fs::openat(&self.own, &name, FOLDER, Mode::empty())?;
         Ok((name, folder))
     }
 
@@ -131,6 +130,12 @@ impl Store {
     pub fn remove_job(&self, name: &CString) -> Result<(), Errno> {
         remove_tree(self.own.as_fd(), name)
     }
+}
+
+/// Whether `path` has the name of some user's shared folder.
+pub fn is_shared_folder(path: &Path) -> bool {
+    let uid = path.file_stem().and_then(|stem| stem.to_str()?.strip_prefix(SHARED_PREFIX));
+    uid.is_some_and(|uid| uid.parse::<u32>().is_ok())
 }
 
 fn claim(shared: BorrowedFd<'_>, name: &std::ffi::CStr) -> Result<OwnedFd, Errno> {

@@ -187,3 +187,138 @@ fn variables_and_a_policy_can_come_from_a_pipe() {
         assert_eq!(through(r#"env = ["A=1"]"#, "--policy").ok(), "1\n");
     }
 }
+
+#[test]
+fn patterns_read_as_in_a_shell() {
+    use std::os::unix::ffi::OsStrExt;
+    let delivered = |pattern: &[u8]| {
+        let scratch = Scratch::new();
+        let make = r"mkdir -p d/e; touch .a b é p-a p-é p-ab 'c*' d/f d/e/g $(printf 'x\3511')";
+        let mut run = scratch.pdfx("run", "--output-dir out --optional-output");
+        run.arg(std::ffi::OsStr::from_bytes(pattern)).args(["--", "sh", "-c", make]).ran().ok();
+        scratch.host_sh(r"find out -type f -printf '%P\n' | LC_ALL=C sort | xargs").ok()
+    };
+    for (pattern, expected) in [
+        ("p-?", "p-a p-é"),
+        ("[éb]", "b é"),
+        ("[^b]", "é"),
+        ("{.a,b,p-{a,ab}}", ".a b p-a p-ab"),
+        (r"c\*", "c*"),
+        ("p**b", "p-ab"),
+        ("*.a", ""),
+        ("d/**", "d/e/g d/f"),
+        ("**/[bg]", "b d/e/g"),
+    ] {
+        assert_eq!(delivered(pattern.as_bytes()).trim(), expected, "{pattern}");
+    }
+    assert_eq!(delivered(b"x\xe9*"), "x\u{fffd}1\n");
+}
+
+#[test]
+fn pattern_is_not_stopped_by_a_deep_folder_that_it_cannot_match_in() {
+    let scratch = Scratch::new();
+    let make = format!("touch a.txt; mkdir -p {}", "d/".repeat(70));
+    scratch.sh("-o *.txt", &make).ok();
+    assert!(scratch.join("a.txt").exists());
+    scratch.sh("-o **/*.txt", &make).fails(123, "64 folders deep");
+}
+
+#[test]
+fn overwrite_replaces_a_file_that_appears_during_delivery() {
+    use pdfx_sandbox::{Delivery, ErrorKind, Replace, Wanted};
+    let scratch = Scratch::new();
+    let job = scratch.builder().build().unwrap().job().unwrap();
+    job.command("sh").args(["-c", "echo ours | tee a b"]).run().unwrap();
+    let deliver = |folder: &str, replace| {
+        let outputs = vec![Wanted::parse("*").unwrap()];
+        let delivery = Delivery { outputs, folder: scratch.join(folder), replace };
+        let others = format!("{folder}/b");
+        let result = job.deliver_each(&delivery, |file| {
+            if file.name == *"a" {
+                scratch.write(&others, "theirs\n");
+            }
+        });
+        (result.map_err(|error| error.kind()), scratch.read(&others))
+    };
+    assert_eq!(deliver("always", Replace::Always), (Ok(()), "ours\n".into()));
+    assert_eq!(deliver("never", Replace::Never), (Err(ErrorKind::OutputExists), "theirs\n".into()));
+}
+
+#[test]
+fn destination_that_cannot_take_an_output_is_refused_before_any_arrives() {
+    let scratch = Scratch::new();
+    scratch.host_sh("mkfifo fifo; mkdir real closed; ln -s real link; chmod 555 closed").ok();
+    let mut cases = vec![("fifo", "not a regular file"), ("link/b", "links are not followed")];
+    cases.extend((!is_root()).then_some(("closed/b/c", "Permission denied")));
+    for (name, message) in cases {
+        scratch.run(&format!("-o a -o {name}"), &["touch", "a", name]).fails(125, message);
+        assert!(!scratch.join("a").exists(), "{name}");
+    }
+    scratch.host_sh("test -p fifo").ok();
+}
+
+#[test]
+fn replaced_file_keeps_its_access_list() {
+    const ACL: &str = "system.posix_acl_access";
+    let scratch = Scratch::new();
+    // The version, then the owner, one user who may write, the group with no rights, the mask and others.
+    let entry = |tag: u16, rights: u16, id: u32| {
+        [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat()
+    };
+    let (none, user) = (u32::MAX, rustix::process::getuid().as_raw());
+    let entries = [(1, 6, none), (2, 6, user), (4, 0, none), (16, 6, none), (32, 0, none)];
+    let acl = [vec![2, 0, 0, 0], entries.map(|(tag, rights, id)| entry(tag, rights, id)).concat()]
+        .concat();
+    for name in ["out", "report.json"] {
+        rustix::fs::setxattr(scratch.write(name, ""), ACL, &acl, rustix::fs::XattrFlags::empty())
+            .unwrap();
+    }
+    scratch.sh("-o out", "echo new > out").ok();
+    assert_eq!(scratch.read("out"), "new\n");
+    for name in ["out", "report.json"] {
+        let mut found = [0; 256];
+        let length = rustix::fs::getxattr(scratch.join(name), ACL, &mut found).unwrap();
+        assert_eq!(found[..length], acl, "{name}");
+    }
+}
+
+#[test]
+fn replaced_file_gives_no_other_group_its_rights() {
+    let scratch = Scratch::new();
+    let replaced = |setup: &str, caller: &str| {
+        let make = "cp $PDFX pdfx; mkdir -pm 777 out; touch out/file; chmod 664 out/file";
+        let run = "./pdfx run -o out/file -- sh -c 'echo new > out/file'";
+        scratch.host_sh(&format!("{make}; {setup} {caller} {run} && stat -c '%g %a' out/file")).ok()
+    };
+    assert_eq!(replaced("", ""), format!("{} 664\n", rustix::process::getgid().as_raw()));
+    // Only root can make a file of another user's.
+    if is_root() {
+        let (setup, caller) = ("chown 1234:4242 out/file;", "setpriv --reuid 65534 --regid 65534");
+        assert_eq!(replaced(setup, &format!("{caller} --groups 4242")), "4242 664\n");
+        assert_eq!(replaced(setup, &format!("{caller} --clear-groups")), "65534 644\n");
+    }
+}
+
+#[test]
+fn input_folder_is_left_out_only_if_it_holds_workspaces() {
+    let scratch = Scratch::new();
+    scratch.write("tmp/pdfx-sandbox-docs/a", "");
+    chmod(scratch.join("tmp/pdfx-sandbox-docs"), 0o700);
+    assert_eq!(
+        scratch.run("-i tmp", &["find", "tmp", "-mindepth", "2"]).ok(),
+        "tmp/pdfx-sandbox-docs/a\n"
+    );
+}
+
+#[test]
+fn kept_workspace_keeps_the_modes_of_files_that_the_tool_left_alone() {
+    let scratch = Scratch::new();
+    scratch.workspace("kept");
+    for (name, mode) in [("kept/old", 0o4755), ("kept/changed", 0o755)] {
+        give_to_tool(scratch.write(name, ""));
+        chmod(scratch.join(name), mode);
+    }
+    scratch.sh("-w kept --seccomp off -o * --output-dir out", "chmod 4755 changed").ok();
+    let printed = scratch.host_sh("ls out; stat -c %a kept/old kept/changed").ok();
+    assert_eq!(printed, "changed\n4755\n755\n");
+}

@@ -4,37 +4,76 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use rustix::buffer::spare_capacity;
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use super::make_folder;
-use crate::workspace::{Name, random_name};
+use crate::tree::random_name;
+use crate::workspace::Name;
+
+const ACL: &str = "system.posix_acl_access";
+/// The kernel's limit for any attribute.
+const MAX_ACL_BYTES: usize = 64 << 10;
+
+/// A file that is to be replaced, and who may use it.
+pub struct OldFile {
+    pub stat: Stat,
+    acl: Vec<u8>,
+}
+
+impl OldFile {
+    /// A link at the end of `path` is not followed.
+    pub fn at(path: &Path) -> Result<Self, Errno> {
+        let (stat, mut acl) = (fs::lstat(path)?, Vec::with_capacity(MAX_ACL_BYTES));
+        match fs::lgetxattr(path, ACL, spare_capacity(&mut acl)) {
+            Ok(_) | Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(Self { stat, acl: acl[..].into() }),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.st_mode)
+    }
+
+    /// A private file stays private. Only root can keep another's ownership.
+    fn pass_rights_to(&self, file: &File) -> Result<(), Errno> {
+        // The folder's default list must not stand in for the old file's.
+        let _ = fs::fremovexattr(file, ACL);
+        let is_same_group = fs::fchown(file, None, Some(Gid::from_raw(self.stat.st_gid))).is_ok()
+            && (self.acl.is_empty()
+                || fs::fsetxattr(file, ACL, &self.acl, XattrFlags::empty()).is_ok());
+        let mode = self.stat.st_mode & 0o666;
+        // Any other group gets no more than everyone has.
+        let mode = if is_same_group { mode } else { mode & (0o606 | (mode & 0o006) << 3) };
+        fs::fchmod(file, Mode::from_raw_mode(mode))?;
+        let _ = fs::fchown(file, Some(Uid::from_raw(self.stat.st_uid)), None);
+        Ok(())
+    }
+}
 
 impl Name {
-    /// Makes this file under `target`, with what `fill` writes. With `old`, it replaces any file of
-    /// its name and takes that one's owner and mode. Without, it fails if the name is taken.
+    /// Makes this file under `target`, with what `fill` writes and the rights of the `old` one. It
+    /// fails if the name is taken, unless it `may_replace`.
     pub(crate) fn publish<T>(
         &self,
         target: BorrowedFd<'_>,
-        old: Option<Stat>,
+        old: Option<&OldFile>,
+        may_replace: bool,
         fill: impl FnOnce(&mut File) -> io::Result<T>,
     ) -> io::Result<T> {
         let parent = self.open_parent(target, make_folder)?;
         let mut draft = Draft::create(&parent)?;
-        if let Some(old) =
-            old.filter(|old| FileType::from_raw_mode(old.st_mode) == FileType::RegularFile)
-        {
-            // A private file stays private. Only root can keep another's ownership.
-            let _ = fs::fchown(
-                &draft.file,
-                Some(fs::Uid::from_raw(old.st_uid)),
-                Some(fs::Gid::from_raw(old.st_gid)),
-            );
-            fs::fchmod(&draft.file, Mode::from_raw_mode(old.st_mode & 0o666))?;
+        if let Some(old) = old.filter(|old| old.kind().is_file()) {
+            old.pass_rights_to(&draft.file)?;
         }
         let filled = fill(&mut draft.file)?;
-        if old.is_some() { draft.replace(self.last()) } else { draft.create_as(self.last()) }?;
+        match draft.create_as(self.last()) {
+            Err(Errno::EXIST) if may_replace => draft.replace(self.last()),
+            created => created,
+        }?;
         Ok(filled)
     }
 }
@@ -69,7 +108,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Fails if the name has been taken meanwhile.
-    fn create_as(self, name: &OsStr) -> Result<(), Errno> {
+    fn create_as(&self, name: &OsStr) -> Result<(), Errno> {
         match (self.link(name), &self.name) {
             // This filesystem has no hard links.
             (Err(Errno::PERM | Errno::OPNOTSUPP), Some(draft)) => {

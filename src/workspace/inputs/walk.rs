@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Source;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::workspace::Name;
-use crate::workspace::store::SHARED_PREFIX;
+use crate::workspace::store::is_shared_folder;
 
 const KIND: ErrorKind = ErrorKind::Input;
 const ACTION: &str = "read the input";
@@ -70,10 +70,7 @@ impl Walk {
 
     /// Whether a folder is the workspace itself, or the home of all private ones.
     fn holds_jobs(&self, path: &Path, folder: &Metadata) -> bool {
-        let is_store = path
-            .file_name()
-            .is_some_and(|name| name.as_encoded_bytes().starts_with(SHARED_PREFIX.as_bytes()));
         self.skipped == Some((folder.dev(), folder.ino()))
-            || (is_store && folder.mode() & 0o777 == 0o700)
+            || (is_shared_folder(path) && folder.mode() & 0o777 == 0o700)
     }
 }

@@ -77,12 +77,13 @@ fn stem(name: &OsStr) -> &OsStr {
     Path::new(name).file_stem().unwrap_or_default()
 }
 
-/// A pattern is text, so `?` stands for each byte that is not.
 fn escape(name: &OsStr) -> OsString {
-    let chunks = name.as_bytes().utf8_chunks().map(|chunk| {
-        globset::escape(chunk.valid()).replace('\\', "\\\\") + &"?".repeat(chunk.invalid().len())
+    let escaped = name.as_bytes().iter().flat_map(|&byte| match byte {
+        b'\\' => vec![byte; 2],
+        _ if b"*?[]{}".contains(&byte) => vec![b'[', byte, b']'],
+        _ => vec![byte],
     });
-    chunks.collect::<String>().into()
+    OsString::from_vec(escaped.collect())
 }
 
 /// In one pass, so that a file's name is never read as a template.

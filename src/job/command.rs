@@ -6,20 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::ahead::Ahead;
-use super::connection::Connection;
-use super::held::{Held, Key};
 use super::job::State;
-use super::plans::Plans;
 use super::running::Running;
-use super::stdin_file::{Blank, PlainFile};
+use super::start::Start;
+use super::stdin_file::PlainFile;
 use super::stdio::{Kind, UserEnds};
 use super::verdict::Conditions;
 use super::{Budgets, Child, Outcome, Stdio};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::explain::Explanation;
 use crate::planner::{Blueprint, Program, Watched, rlimits};
-use crate::protocol::{self, Begin, Control, Exec, Limits, Plan, WORK};
+use crate::protocol::{self, Exec, Limits, Plan, WORK};
 
 /// The most that Linux takes for all arguments and variables together, with its largest stack.
 const MAX_COMMAND_BYTES: usize = 6 << 20;
@@ -36,7 +33,7 @@ const MAX_COMMAND_BYTES: usize = 6 << 20;
 /// ```
 #[derive(Debug, Clone)]
 pub struct Command {
-    job: Arc<State>,
+    pub(super) job: Arc<State>,
     program: OsString,
     arguments: Vec<OsString>,
     variables: Vec<(OsString, OsString)>,
@@ -59,12 +56,6 @@ pub trait Layout: std::fmt::Debug + Send + Sync {
 
     /// The size of the host's files that it shows in place of a copy.
     fn shown_bytes(&self) -> u64;
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Tracing {
-    Off,
-    On,
 }
 
 impl Command {
@@ -144,11 +135,9 @@ impl Command {
 
     /// Runs the command, still confined, and finds what it asked for and did not get.
     pub fn explain(&mut self) -> Result<Explanation> {
-        let (running, plans, program) = self.launch(&self.stdio, Tracing::On)?;
-        let mut outcome = running.wait()?;
-        let (trace, Blueprint { policy, base, files, .. }) =
-            (std::mem::take(&mut outcome.trace), &*plans.blueprint);
-        Ok(Explanation::new(outcome, &trace, policy, &base.mounts, files, &program))
+        let running = self.start_traced()?;
+        let explain = running.explainer();
+        running.wait().map(explain)
     }
 
     /// Describes, for people to read, all that running the command would set up.
@@ -167,20 +156,20 @@ impl Command {
     }
 
     pub(crate) fn start(&self) -> Result<Running> {
-        Ok(self.launch(&self.stdio, Tracing::Off)?.0)
+        self.launch(&self.stdio, None)
+    }
+
+    pub(crate) fn start_traced(&self) -> Result<Running> {
+        self.launch(&self.stdio, Some(Watched::LookUps))
     }
 
     pub(crate) fn start_piped(&self) -> Result<(Running, UserEnds)> {
         let mut stdio = self.stdio.clone();
         let ends = Kind::open_pipes(&mut stdio).cannot(ErrorKind::Stream, "create a pipe")?;
-        Ok((self.launch(&stdio, Tracing::Off)?.0, ends))
+        Ok((self.launch(&stdio, None)?, ends))
     }
 
-    fn launch(
-        &self,
-        stdio: &[Kind; 3],
-        tracing: Tracing,
-    ) -> Result<(Running, Arc<Plans>, Arc<Program>)> {
+    fn launch(&self, stdio: &[Kind; 3], watched: Option<Watched>) -> Result<Running> {
         let started = protocol::now();
         if stdio[1..].iter().any(|kind| matches!(kind, Kind::Bytes(_))) {
             return Err(Error::new(ErrorKind::Usage, "Stdio::bytes is for stdin"));
@@ -188,64 +177,22 @@ impl Command {
         self.job.while_idle(|job| {
             let (plans, limits) = (job.plans.clone(), self.limits(job.workspace.limits)?);
             let (program, exec) = self.resolve(&plans.blueprint, &limits)?;
-            let is_plain = self.layout.is_none() && tracing == Tracing::Off;
             let stdin = stdio[0].descriptor(rustix::stdio::stdin());
             let stdin = stdin.cannot(ErrorKind::Stream, "read stdin")?;
             let stdin = stdin.and_then(|stdin| PlainFile::new(stdin, job.workspace.input_room()));
-            let stdin_bytes = stdin.as_ref().map_or(0, |file| file.bytes);
-            let deadline = started.saturating_add(limits.timeout);
-            let is_over = || protocol::now() >= deadline || self.job.is_stopped();
-            let budgets = Budgets::of(&job.backend);
             let shown_bytes = self.layout.as_ref().map_or(0, |layout| layout.shown_bytes());
-            let given_bytes = stdin_bytes.saturating_add(shown_bytes);
-            let run = |connection, pipes, file, warm, ahead| {
-                let (parent, program, plans) = (&self.job.span, &program.path, plans.clone());
-                let span = tracing::info_span!(parent: parent, "command", ?program, warm, ahead);
-                let conditions =
-                    Conditions { started, limits, warm, ahead, plans, budgets, given_bytes, span };
-                Running::new(self.job.clone(), connection, pipes, stdio, file, conditions)
+            let conditions = Conditions {
+                started,
+                limits,
+                warm: false,
+                ahead: false,
+                plans,
+                program,
+                budgets: Budgets::of(&job.backend),
+                given_bytes: shown_bytes
+                    .saturating_add(stdin.as_ref().map_or(0, |file| file.bytes)),
             };
-
-            let pool = job.pool.upgrade().filter(|_| is_plain);
-            let taken = pool.as_ref().and_then(|pool| {
-                let key = Key::new(job, &program, &exec, limits, stdin.is_some(), self.client)?;
-                Ahead::take(pool, key, &program)
-            });
-            let (mut ticket, held) = taken.unzip();
-            if let (Some(mut held), Some(known), Some(pool)) = (held.flatten(), &mut ticket, pool) {
-                let key = known.key.clone();
-                if let Some(file) = held.claim(job, &key, deadline, stdin.as_ref(), &is_over) {
-                    let Held { connection, pipes, resources: mut spare, .. } = held;
-                    // The warm sandbox belongs to the folder that the job has left.
-                    spare.warm = job.warm.take();
-                    let running = run(connection, pipes, file, true, true)?;
-                    let running = running.begin(&Control::Resume, &self.future, ticket)?;
-                    pool.put_back(spare, &key.listing);
-                    return Ok((running, plans, program));
-                }
-                known.gained = Some(false);
-                held.discard();
-            }
-
-            let waiting = job.take_warm(&program).filter(|_| is_plain);
-            let warm = waiting.is_some();
-            let (connection, pipes) = match waiting {
-                Some(warm) => (warm.connection, warm.pipes),
-                None => {
-                    let traced = (tracing == Tracing::On)
-                        .then(|| plans.blueprint.watching_filter(Watched::LookUps));
-                    Connection::launch(job, &program, self.layout.as_deref(), traced.transpose()?)?
-                }
-            };
-            let file =
-                stdin.and_then(|stdin| stdin.copy_to(Blank::new(&job.workspace).ok()?, &is_over));
-            let (provided, added) =
-                (job.workspace.begin(stdin_bytes)?, job.workspace.added().bytes);
-            let begin = Control::Begin(
-                Begin { exec, limits, deadline, provided, added, hold: None }.into(),
-            );
-            let running = run(connection, pipes, file, warm, false)?;
-            Ok((running.begin(&begin, &self.future, ticket)?, plans, program))
+            Start { command: self, stdio, watched, exec, stdin, conditions }.in_job(job)
         })
     }
 

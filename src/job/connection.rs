@@ -13,8 +13,8 @@ use super::Layout;
 use super::pool::Resources;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
-use crate::planner::Program;
-use crate::protocol::{self, Channel, During, Event, Filter, Intervention, Launch, Request};
+use crate::planner::{Program, Watched};
+use crate::protocol::{self, Channel, During, Event, Intervention, Launch, Request};
 use crate::protocol::{Root, Step, WORK};
 use crate::supervisor::launcher::Launcher;
 use crate::workspace::Workspace;
@@ -40,6 +40,7 @@ pub struct Connection {
     pub activity: OwnedFd,
     /// A pidfd, once the sandbox is ready.
     pub init: Option<OwnedFd>,
+    /// Only held: see [`Launcher::hasten_exit`].
     mounts: Option<[Channel; 2]>,
     launcher: Arc<Launcher>,
 }
@@ -51,12 +52,12 @@ impl Drop for Connection {
 }
 
 impl Connection {
-    /// Returns at once, while the sandbox is being built. `traced` takes the place of its filter.
+    /// Returns at once, while the sandbox is being built. Its supervisor also sees the `watched` calls.
     pub fn launch(
         job: &Resources,
         program: &Program,
         layout: Option<&dyn Layout>,
-        traced: Option<Filter>,
+        watched: Option<Watched>,
     ) -> Result<(Self, Pipes)> {
         let Resources { workspace, plans, backend, .. } = job;
         let diagnose = |failure| host::diagnose(&failure);
@@ -86,6 +87,7 @@ impl Connection {
                 .map(AsFd::as_fd)
                 .chain(plans.blueprint.data.as_ref().map(AsFd::as_fd)),
         );
+        let traced = watched.map(|calls| plans.blueprint.watching_filter(calls)).transpose()?;
         let traced_filter = traced.and_then(|traced| plan.filter.replace(traced));
         let launch =
             Launch { plan, root, cgroup: backend.cgroup.clone().map(Into::into), traced_filter };

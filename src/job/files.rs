@@ -74,7 +74,7 @@ impl Job {
 
     /// As [`deliver`](Self::deliver), telling `arrived` of each file, also when a later one fails.
     pub fn deliver_each(&self, delivery: &Delivery, arrived: impl FnMut(Delivered)) -> Result<()> {
-        self.0.while_idle(|kit| kit.workspace.deliver(delivery, arrived))
+        self.0.deliver_each(delivery, arrived)
     }
 }
 
@@ -87,15 +87,15 @@ impl Job {
 
     /// The names that `wanted` stands for, all checked.
     pub(crate) fn select_outputs(&self, wanted: &[crate::Wanted]) -> Result<Vec<Name>> {
-        self.0.while_idle(|kit| kit.workspace.select(wanted))
+        self.0.while_idle(|job| job.workspace.select(wanted))
     }
 
     pub(crate) fn snapshot(&self) -> Result<crate::workspace::Snapshot> {
-        self.0.while_idle(|kit| kit.workspace.snapshot())
+        self.0.while_idle(|job| job.workspace.snapshot())
     }
 
     pub(crate) fn blueprint(&self) -> Result<std::sync::Arc<crate::planner::Blueprint>> {
-        self.0.while_idle(|kit| Ok(kit.plans.blueprint.clone()))
+        self.0.while_idle(|job| Ok(job.plans.blueprint.clone()))
     }
 }
 
@@ -103,26 +103,29 @@ impl Job {
 impl State {
     pub fn add(&self, name: &Path, source: Source<'_>) -> Result<PathBuf> {
         let name = Name::new(name, ErrorKind::Input)?;
-        self.while_idle(|kit| kit.workspace.add(&name, source, &|| self.check_not_stopped()))?;
+        self.while_idle(|job| job.workspace.add(&name, source, &|| self.check_not_stopped()))?;
         Ok(name.inside())
     }
 
     pub fn open(&self, name: &Path) -> Result<File> {
-        self.while_idle(|kit| kit.workspace.open_output(&Name::new(name, ErrorKind::OutputUnsafe)?))
+        self.while_idle(|job| job.workspace.open_output(&Name::new(name, ErrorKind::OutputUnsafe)?))
     }
 
     pub fn read(&self, name: &Path, max_bytes: Option<u64>) -> Result<Vec<u8>> {
         let name = Name::new(name, ErrorKind::OutputUnsafe)?;
-        self.while_idle(|kit| kit.workspace.read_output(&name, max_bytes.unwrap_or(MAX_READ_BYTES)))
+        self.while_idle(|job| job.workspace.read_output(&name, max_bytes.unwrap_or(MAX_READ_BYTES)))
     }
 
     pub fn list(&self) -> Result<Vec<OutputFile>> {
-        self.while_idle(|kit| kit.workspace.list_outputs())
+        self.while_idle(|job| job.workspace.list_outputs())
     }
 
     pub fn deliver(&self, delivery: &Delivery) -> Result<Vec<Delivered>> {
         let mut delivered = Vec::new();
-        self.while_idle(|kit| kit.workspace.deliver(delivery, |file| delivered.push(file)))
-            .map(|()| delivered)
+        self.deliver_each(delivery, |file| delivered.push(file)).map(|()| delivered)
+    }
+
+    pub fn deliver_each(&self, delivery: &Delivery, arrived: impl FnMut(Delivered)) -> Result<()> {
+        self.while_idle(|job| job.workspace.deliver(delivery, arrived))
     }
 }

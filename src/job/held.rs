@@ -77,11 +77,8 @@ impl Held {
             .then(|| Blank::new(&resources.workspace))
             .transpose()
             .cannot(kind, action)?;
-        let filter = resources
-            .plans
-            .blueprint
-            .watching_filter(Watched::Inputs { stdin_is_file: key.stdin_is_file })?;
-        let (mut connection, pipes) = Connection::launch(&resources, program, None, Some(filter))?;
+        let watched = Watched::Inputs { stdin_is_file: key.stdin_is_file };
+        let (mut connection, pipes) = Connection::launch(&resources, program, None, Some(watched))?;
         connection.wait_until_ready()?;
         let mut names = Vec::from_iter(
             key.listing.iter().map(|(name, _)| OsStr::from_bytes(name.to_bytes()).to_owned()),

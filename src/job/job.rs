@@ -44,7 +44,7 @@ pub struct State {
 
 #[derive(Debug, Clone, Default)]
 struct Activity {
-    /// The command that runs. If it was hung up on, it is dying, and may have nobody to settle it.
+    /// The command that runs. After a hang-up it is being killed, and the next operation cleans up.
     command: Option<Arc<Channel>>,
     /// Dead once the future that started the command has been dropped.
     future: Option<Weak<()>>,
@@ -112,17 +112,15 @@ impl State {
     }
 
     /// After the command on `channel`: returns what the job has added to the workspace, and all
-    /// that it holds. If the job has moved on or is gone, the command was cancelled anyway.
-    pub fn settle(&self, channel: &Arc<Channel>) -> Result<(Tally, Tally)> {
+    /// that it holds. `None` if the job has moved on or is gone.
+    pub fn finish_command(&self, channel: &Arc<Channel>) -> Result<Option<(Tally, Tally)>> {
         let mut resources = lock(&self.resources);
         let was_current =
             lock(&self.activity).command.take_if(|current| Arc::ptr_eq(current, channel)).is_some();
-        match resources.as_mut().filter(|_| was_current) {
-            Some((resources, _)) => {
-                Ok((resources.workspace.settle()?, resources.workspace.contents()))
-            }
-            None => Ok(Default::default()),
-        }
+        let Some((resources, _)) = resources.as_mut().filter(|_| was_current) else {
+            return Ok(None);
+        };
+        Ok(Some((resources.workspace.settle()?, resources.workspace.contents())))
     }
 
     pub fn cleanup(&self) -> Result<()> {

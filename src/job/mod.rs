@@ -20,6 +20,7 @@ mod pool;
 mod queue;
 mod running;
 mod sandbox;
+mod start;
 mod stdin_file;
 mod stdio;
 mod verdict;

@@ -20,7 +20,9 @@ use super::stdin_file::StdinFile;
 use super::stdio::{Kind, Pumped};
 use super::verdict::{Conditions, Evidence};
 use crate::error::{Context, ErrorKind, Result};
-use crate::protocol::{self, Channel, Control, During, Event, Step};
+use crate::explain::Explanation;
+use crate::planner::Blueprint;
+use crate::protocol::{self, Channel, Control, During, Event, Intervention, Step};
 
 /// How long after the deadline the caller stops waiting for a supervisor that says nothing.
 const SILENCE: Duration = Duration::from_secs(20);
@@ -47,6 +49,7 @@ pub struct Running {
     /// When every process was known to be dead.
     ended: Option<Duration>,
     conditions: Conditions,
+    span: tracing::Span,
     job: Arc<State>,
     connection: Connection,
     ticket: Option<Ticket>,
@@ -54,40 +57,27 @@ pub struct Running {
 
 impl Running {
     pub(super) fn new(
-        job: Arc<State>,
+        job: &Arc<State>,
         connection: Connection,
         pipes: Pipes,
         stdio: &[Kind; 3],
         stdin_file: Option<StdinFile>,
         conditions: Conditions,
     ) -> Result<Self> {
-        let limits = &conditions.limits;
+        let Conditions { limits, program, warm, ahead, .. } = &conditions;
+        let stdin = if stdin_file.is_some() { &Kind::Null } else { &stdio[0] };
+        let outlet = |stream, kind, pipe, most| Outlet::new(stream, kind, pipe, most, &connection);
         let streams = || -> io::Result<_> {
             Ok((
-                Inlet::new(
-                    if stdin_file.is_some() { &Kind::Null } else { &stdio[0] },
-                    pipes.stdin,
-                    pipes.stdin_backlog,
-                    &connection,
-                )?,
-                Outlet::new(
-                    Stream::Stdout,
-                    &stdio[1],
-                    pipes.stdout,
-                    limits.max_stdout,
-                    &connection,
-                )?,
-                Outlet::new(
-                    Stream::Stderr,
-                    &stdio[2],
-                    pipes.stderr,
-                    limits.max_stderr,
-                    &connection,
-                )?,
+                Inlet::new(stdin, pipes.stdin, pipes.stdin_backlog, &connection)?,
+                outlet(Stream::Stdout, &stdio[1], pipes.stdout, limits.max_stdout)?,
+                outlet(Stream::Stderr, &stdio[2], pipes.stderr, limits.max_stderr)?,
             ))
         };
         let (stdin, stdout, stderr) =
             streams().cannot(ErrorKind::Stream, "connect the tool's streams")?;
+        let (parent, program) = (&job.span, &program.path);
+        let span = tracing::info_span!(parent: parent, "command", ?program, warm, ahead);
         Ok(Self {
             stdin,
             stdin_file,
@@ -96,7 +86,8 @@ impl Running {
             evidence: Evidence::default(),
             ended: None,
             conditions,
-            job,
+            span,
+            job: job.clone(),
             connection,
             ticket: None,
         })
@@ -118,6 +109,17 @@ impl Running {
             self.evidence.failure = sent.err().filter(|failure| !failure.is_hang_up());
         })?;
         Ok(self)
+    }
+
+    /// What turns the outcome of a traced command into its explanation.
+    pub fn explainer(&self) -> impl FnOnce(Outcome) -> Explanation + use<> {
+        let (blueprint, program) =
+            (self.conditions.plans.blueprint.clone(), self.conditions.program.clone());
+        move |mut outcome| {
+            let (trace, Blueprint { policy, base, files, .. }) =
+                (std::mem::take(&mut outcome.trace), &*blueprint);
+            Explanation::new(outcome, &trace, policy, &base.mounts, files, &program)
+        }
     }
 
     pub fn channel(&self) -> Arc<Channel> {
@@ -232,6 +234,7 @@ impl Running {
             mut evidence,
             ended,
             conditions,
+            span,
             job,
             connection,
             mut ticket,
@@ -258,15 +261,19 @@ impl Running {
         evidence.job_is_stopped = job.is_stopped();
         evidence.ended = ended.unwrap_or_else(protocol::now);
         (evidence.stdout, evidence.stderr) = (stdout.into_drained(), stderr.into_drained());
-        let outcome = job
-            .settle(&connection.channel)
-            .and_then(|settled| evidence.judge(&conditions, settled));
+        let outcome = job.finish_command(&connection.channel).and_then(|checked| {
+            // Without the check of its workspace, a command cannot count as within its budgets.
+            if let (None, Some(report)) = (checked, &mut evidence.report) {
+                report.intervention.get_or_insert(Intervention::Cancelled);
+            }
+            evidence.judge(&conditions, checked.unwrap_or_default())
+        });
         match &outcome {
             Ok(Outcome { status, usage, .. }) => {
-                tracing::info!(parent: &conditions.span, ?status, ?usage, "command ended")
+                tracing::info!(parent: &span, ?status, ?usage, "command ended")
             }
             Err(error) => {
-                tracing::warn!(parent: &conditions.span, code = error.kind().code(), "sandbox failed")
+                tracing::warn!(parent: &span, code = error.kind().code(), "sandbox failed")
             }
         }
         outcome

@@ -8,7 +8,7 @@ use super::plans::Plans;
 use super::{Budgets, Denial, Outcome, Protections, Usage};
 use crate::error::{Error, ErrorKind, Result, Status, for_caller};
 use crate::host;
-use crate::planner::inherited;
+use crate::planner::{Program, inherited};
 use crate::policy::ProcMode;
 use crate::protocol::{Ending, Failure, Finish, Intervention, Limit, Limits, Report, Tally};
 
@@ -19,10 +19,10 @@ pub struct Conditions {
     pub warm: bool,
     pub ahead: bool,
     pub plans: Arc<Plans>,
+    pub program: Arc<Program>,
     pub budgets: Budgets,
     /// The size of the inputs that are not in the workspace, such as a file on stdin.
     pub given_bytes: u64,
-    pub span: tracing::Span,
 }
 
 impl Conditions {
@@ -124,6 +124,10 @@ impl Evidence {
                 "{} MiB of that was in files: /tmp, /dev/shm and a workspace on a tmpfs count as memory",
                 peak_in_files >> 20
             )),
+            Status::Limit(Limit::Timeout) if self.stdout_was_stuck => Some(
+                "the tool's stdout was not read in time: read it sooner, or send it to a file"
+                    .into(),
+            ),
             Status::Limit(limit) => inherited::lowered(limit, limits),
             Status::Exited(1..) | Status::Signaled(_) => {
                 likely_causes(&denied, (!report.has_proc).then_some(policy.proc), limits)

@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::task::JoinHandle;
 
-use super::{Background, shut_down, unblock};
+use super::{Background, not_joined, unblock};
 use crate::error::{Context, ErrorKind, Result};
 use crate::job::{Progress, Running};
 use crate::protocol::Channel;
@@ -49,10 +49,13 @@ impl Command {
         drive(Background::new(unblock(move || command.start()).await?)).await
     }
 
-    /// See [`Command::explain`](crate::Command::explain). It waits on the blocking pool.
+    /// See [`Command::explain`](crate::Command::explain). Dropping the future kills the command.
     pub async fn explain(&mut self) -> Result<Explanation> {
-        let (mut command, _alive) = self.for_this_future();
-        unblock(move || command.explain()).await
+        let (command, _alive) = self.for_this_future();
+        let running = Background::new(unblock(move || command.start_traced()).await?);
+        let explain = running.explainer();
+        let outcome = drive(running).await?;
+        unblock(|| Ok(explain(outcome))).await
     }
 
     /// See [`Command::dry_run`](crate::Command::dry_run).
@@ -158,9 +161,8 @@ impl Child {
     pub async fn wait(mut self) -> Result<Outcome> {
         self.stdin = None;
         let stderr = tokio::spawn(rest(self.stderr.take()));
-        let (stdout, stderr) =
-            (rest(self.stdout.take()).await, stderr.await.map_err(|_| shut_down())?);
-        (&mut self.relay).await.map_err(|_| shut_down())??.with_rest(stdout, stderr)
+        let (stdout, stderr) = (rest(self.stdout.take()).await, stderr.await.map_err(not_joined)?);
+        (&mut self.relay).await.map_err(not_joined)??.with_rest(stdout, stderr)
     }
 }
 

@@ -58,14 +58,27 @@ impl Sandbox {
         let (permit, sandbox) = (self.0.permit().await, self.0.clone());
         unblock(move || sandbox.admit(permit, policy.as_ref()))
             .await
-            .map(|job| Job(Background::new(job)))
+            .map(|job| Job { _stop: StopOnDrop(job.stopper()), job: Background::new(job) })
     }
 }
 
 /// The async [`Job`](crate::Job). Dropping it kills a running command, and removes the workspace
 /// in the background.
 #[derive(Debug)]
-pub struct Job(Background<crate::Job>);
+pub struct Job {
+    _stop: StopOnDrop,
+    job: Background<crate::Job>,
+}
+
+/// Ends a command, or the copy of an input, without waiting for a turn on the blocking pool.
+#[derive(Debug)]
+struct StopOnDrop(Stopper);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop(libc::SIGKILL, std::time::Duration::ZERO);
+    }
+}
 
 impl Job {
     async fn with<T: Send + 'static>(
@@ -73,7 +86,7 @@ impl Job {
         name: &Path,
         work: impl FnOnce(&State, &Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (state, name) = (self.0.state(), name.to_owned());
+        let (state, name) = (self.job.state(), name.to_owned());
         unblock(move || work(&state, &name)).await
     }
 
@@ -108,7 +121,7 @@ impl Job {
 
     /// See [`Job::command`](crate::Job::command).
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        Command(self.0.command(program))
+        Command(self.job.command(program))
     }
 
     /// See [`Job::open_output`](crate::Job::open_output). Wrap it with `tokio::fs::File::from_std`.
@@ -132,13 +145,13 @@ impl Job {
 
     /// See [`Job::list_outputs`](crate::Job::list_outputs).
     pub async fn list_outputs(&self) -> Result<Vec<OutputFile>> {
-        let state = self.0.state();
+        let state = self.job.state();
         unblock(move || state.list()).await
     }
 
     /// See [`Job::deliver`](crate::Job::deliver).
     pub async fn deliver(&self, delivery: &Delivery) -> Result<Vec<Delivered>> {
-        let (state, delivery) = (self.0.state(), delivery.clone());
+        let (state, delivery) = (self.job.state(), delivery.clone());
         unblock(move || state.deliver(&delivery)).await
     }
 
@@ -148,17 +161,17 @@ impl Job {
         delivery: &Delivery,
         arrived: impl FnMut(Delivered) + Send + 'static,
     ) -> Result<()> {
-        let (state, delivery) = (self.0.state(), delivery.clone());
-        unblock(move || state.while_idle(|job| job.workspace.deliver(&delivery, arrived))).await
+        let (state, delivery) = (self.job.state(), delivery.clone());
+        unblock(move || state.deliver_each(&delivery, arrived)).await
     }
 
     /// See [`Job::stopper`](crate::Job::stopper).
     pub fn stopper(&self) -> Stopper {
-        self.0.stopper()
+        self.job.stopper()
     }
 
     /// Does what dropping the job does, waits for it, and reports a failure.
     pub async fn cleanup(self) -> Result<()> {
-        unblock(|| self.0.into_inner().cleanup()).await
+        unblock(|| self.job.into_inner().cleanup()).await
     }
 }

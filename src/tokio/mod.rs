@@ -29,10 +29,14 @@ async fn unblock<T: Send + 'static>(
     let span = tracing::Span::current();
     let done =
         ::tokio::task::spawn_blocking(move || span.in_scope(work).map(Background::new)).await;
-    Ok(done.map_err(|_| shut_down())??.into_inner())
+    Ok(done.map_err(not_joined)??.into_inner())
 }
 
-fn shut_down() -> Error {
+/// A panic, such as one in the caller's own reader or callback, goes on as it would without tokio.
+fn not_joined(error: ::tokio::task::JoinError) -> Error {
+    if let Ok(panic) = error.try_into_panic() {
+        std::panic::resume_unwind(panic);
+    }
     Error::new(ErrorKind::Cancelled, "the runtime is shutting down")
 }
 

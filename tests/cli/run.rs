@@ -180,3 +180,39 @@ fn run_leaves_no_zombie_to_a_pid_1_that_does_not_reap() {
         assert_eq!(children_of(1).len(), 1, "an orphan does stay");
     });
 }
+
+#[test]
+fn value_after_a_switch_is_not_taken_for_the_program() {
+    let scratch = Scratch::new();
+    for line in
+        ["run --network false -- echo", "wrap --allow-exec true echo", "explain --loopback OFF ls"]
+    {
+        let [subcommand, flag, value, _, ..] = Vec::from_iter(line.split(' '))[..] else {
+            panic!()
+        };
+        scratch
+            .pdfx(subcommand, &line[subcommand.len()..])
+            .ran()
+            .fails(125, &format!("{flag}={value}"));
+    }
+    scratch.pdfx("run", "--loopback true").ran().ok();
+    assert_eq!(scratch.pdfx("run", "echo --network off x").ran().ok(), "--network off x\n");
+}
+
+#[test]
+fn timeout_that_only_a_slow_reader_caused_says_so() {
+    let slow = "$PDFX run --timeout 2s -- head -c 100000 /dev/zero 2> said |
+        until test -s said; do sleep 0.05; done; cat said";
+    let said = Scratch::new().host_sh(slow).ok();
+    assert!(said.contains("time limit") && said.contains("stdout was not read"), "{said}");
+}
+
+#[test]
+fn search_passes_over_a_program_that_the_caller_may_not_execute() {
+    let scratch = Scratch::new();
+    // Only its group may. For root, any execute bit is enough, so root runs this as another user.
+    scratch.host_sh("mkdir bin; cp /bin/false bin/echo; chmod 610 bin/echo; cp $PDFX pdfx").ok();
+    let caller = if is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };
+    let script = format!("PATH=$PWD/bin:/usr/bin:/bin {caller} ./pdfx run -- echo found");
+    assert_eq!(scratch.host_sh(&script).ok(), "found\n");
+}

@@ -153,4 +153,63 @@ mod asynchronous {
             eventually("all are gone", || processes_with(&seconds).is_empty());
         });
     }
+
+    #[test]
+    fn dropping_an_explanation_kills_its_tool() {
+        with_job(async |_, job| {
+            let seconds = unique_seconds();
+            let mut command = job.command("sleep");
+            command.arg(&seconds);
+            let task = tokio::spawn(async move { command.explain().await });
+            while processes_with(&seconds).is_empty() {
+                tokio::task::yield_now().await;
+            }
+            task.abort();
+            assert!(task.await.is_err());
+            eventually("the tool is gone", || processes_with(&seconds).is_empty());
+        });
+    }
+
+    #[test]
+    fn dropping_a_job_kills_its_tool_while_the_blocking_pool_is_full() {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let (scratch, seconds) = (Scratch::new(), unique_seconds());
+        runtime.max_blocking_threads(1).enable_all().build().unwrap().block_on(async {
+            let job = scratch.builder().build_async().await.unwrap().job().await.unwrap();
+            let _child = job.command("sleep").arg(&seconds).spawn().await.unwrap();
+            eventually("the tool runs", || !processes_with(&seconds).is_empty());
+            let (_gate, waiter) = std::sync::mpsc::channel::<()>();
+            tokio::task::spawn_blocking(move || waiter.recv());
+            drop(job);
+            eventually("the tool is gone", || processes_with(&seconds).is_empty());
+        });
+    }
+
+    #[test]
+    #[should_panic = "the caller's own"]
+    fn panic_in_a_callback_reaches_the_caller() {
+        with_job(async |scratch, job| {
+            job.command("touch").arg("a").run().await.unwrap();
+            let outputs = vec![Wanted::parse("a").unwrap()];
+            let delivery = Delivery { outputs, folder: scratch.join("."), replace: Replace::Never };
+            let _ = job.deliver_each(&delivery, |_| panic!("the caller's own")).await;
+        });
+    }
+
+    #[test]
+    fn command_whose_workspace_was_never_checked_is_no_success() {
+        with_job(async |_, job| {
+            let seconds = unique_seconds();
+            let script = format!("sleep 0.2 # {seconds}");
+            let child = job.command("sh").args(["-c", &script]).spawn().await.unwrap();
+            // The relay shares this thread, so it has not seen the end when the job goes.
+            eventually("the tool runs", || !processes_with(&seconds).is_empty());
+            eventually("the tool ends", || processes_with(&seconds).is_empty());
+            std::thread::sleep(Duration::from_millis(100));
+            let mut cleanup = Box::pin(job.cleanup());
+            let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+            eventually("the job is gone", || cleanup.as_mut().poll(&mut context).is_ready());
+            assert_eq!(child.wait().await.unwrap().status, pdfx_sandbox::Status::Cancelled);
+        });
+    }
 }

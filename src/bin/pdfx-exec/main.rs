@@ -22,6 +22,7 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::{CommandFactory, Parser};
+use pdfx_sandbox::task::units::{Switch, Unit};
 use pdfx_sandbox::task::{Context, usage};
 use pdfx_sandbox::{Error, ErrorKind, Result};
 
@@ -102,7 +103,26 @@ fn parse(line: Vec<OsString>) -> Result<Cli, clap::Error> {
     {
         return Ok(Cli::Run(args));
     }
+    check_switches(&line)?;
     Cli::try_parse_from(line)
+}
+
+/// `--network false -- tool` would run `false`, with the network on.
+fn check_switches(line: &[OsString]) -> Result<(), clap::Error> {
+    for (at, [flag, value, _]) in line.array_windows().enumerate() {
+        let (flag, value) = (flag.to_string_lossy(), value.to_string_lossy());
+        let lacks_program =
+            |error: clap::Error| error.kind() == clap::error::ErrorKind::MissingRequiredArgument;
+        // After the program, the same words are the tool's.
+        if ["--in-memory", "--network", "--loopback", "--allow-exec"].contains(&&*flag)
+            && Switch::parse(&value).is_ok()
+            && Cli::try_parse_from(&line[..=at]).is_err_and(lacks_program)
+        {
+            let message = format!("{value:?} would be taken for the program: write {flag}={value}");
+            return Err(Cli::command().error(clap::error::ErrorKind::NoEquals, message));
+        }
+    }
+    Ok(())
 }
 
 /// Our own, or the one that a shim stands for.

@@ -102,6 +102,7 @@ fn signals_end_a_client_that_is_stuck_on_its_own_policy_report_or_message() {
         (1, "--timeout 50ms -- sleep 30", Some(143)),
         (2, "--max-stderr 0 -- dd count=0", Some(143)),
         (3, "--report /dev/stderr -- true", Some(143)),
+        (3, "--policy absent -- true", Some(143)),
         // It has blocked no signal yet, so the first one kills it.
         (3, "--policy /dev/stdin -- true", None),
     ] {

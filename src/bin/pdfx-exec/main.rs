@@ -198,7 +198,7 @@ fn print(bytes: &[u8]) -> Result<()> {
 
 /// Says something of our own on stderr. With nowhere left to say it, a failure is ignored.
 fn say(message: impl std::fmt::Display, hint: Option<&str>) {
-    interrupt::listen_again();
+    let _ = interrupt::listen();
     let hint = hint.map(|hint| format!("hint: {hint}\n")).unwrap_or_default();
     let _ = std::io::stderr().write_all(format!("pdfx-exec: {message}\n{hint}").as_bytes());
 }

@@ -99,10 +99,10 @@ impl JobArgs {
             return crate::print(plan.as_bytes()).map(|()| 0);
         }
         let workspace = policy.as_ref().ok().and_then(|policy| policy.workspace.clone());
-        self.reported(workspace.as_deref(), |signals| {
+        self.reported(workspace.as_deref(), || {
             let (policy, task) = (policy?, self.task.read()?);
             let job = job_of_this_process(policy)?;
-            interrupt::listen(signals)?;
+            interrupt::listen()?;
             let run = |command: &mut Command| run(Streams::Inherit.connect(command));
             Ok(task.perform_in(Ok(job), &interrupt::ALL, run))
         })
@@ -115,8 +115,8 @@ impl JobArgs {
         }
         // Before signals are blocked, as a policy file can be a pipe that stalls.
         let client = self.policy.client(socket);
-        self.reported(None, |signals| {
-            let client = client?.with_signals(signals.descriptor()?);
+        self.reported(None, || {
+            let client = client?.with_signals(interrupt::descriptor()?);
             Ok(Executor::Server(client).perform(
                 &self.task.read()?,
                 Streams::Inherit,
@@ -128,7 +128,7 @@ impl JobArgs {
     fn reported(
         &self,
         workspace: Option<&Path>,
-        work: impl FnOnce(interrupt::Blocked) -> Result<Done>,
+        work: impl FnOnce() -> Result<Done>,
     ) -> Result<u8> {
         if self.task.die_with_parent {
             set_parent_process_death_signal(Some(Signal::TERM))
@@ -142,13 +142,14 @@ impl JobArgs {
 pub fn reported(
     report: Option<&Path>,
     workspace: Option<&Path>,
-    work: impl FnOnce(interrupt::Blocked) -> Result<Done>,
+    work: impl FnOnce() -> Result<Done>,
     tell: fn(&Done),
 ) -> Result<u8> {
     let report = report.map(|path| ReportFile::create(path, workspace)).transpose()?;
-    let done = interrupt::block().and_then(work).unwrap_or_else(Done::from);
+    let done =
+        interrupt::block(interrupt::PATIENCE).and_then(|()| work()).unwrap_or_else(Done::from);
     if report.as_ref().is_some_and(ReportFile::can_block) {
-        interrupt::listen_again();
+        let _ = interrupt::listen();
     }
     let reported = report.map_or(Ok(()), |file| file.write(&done.report()));
     tell(&done);

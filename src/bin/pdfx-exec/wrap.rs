@@ -64,18 +64,18 @@ pub fn main(Args { mut command, options }: Args) -> Result<u8> {
     let mut withheld = None;
     // Before signals are blocked, as a policy file can be a pipe that stalls.
     let checked = options.check();
-    let work = |signals: interrupt::Blocked| {
+    let work = || {
         let socket = options.connect.socket();
         command[0] = crate::shim::real_program(&command[0])?;
         let wrapped = Wrapped::new(command, &checked?)?;
         withheld = wrapped.withheld().map(String::from);
         let Some(socket) = socket else {
             let job = job_of_this_process(options.policy.policy()?)?;
-            interrupt::listen(signals)?;
+            interrupt::listen()?;
             return Ok(wrapped.perform_in(job, &interrupt::ALL));
         };
         let client = options.policy.client(socket)?;
-        Ok(client.with_signals(signals.descriptor()?).perform_wrapped(&wrapped, &interrupt::ALL))
+        Ok(client.with_signals(interrupt::descriptor()?).perform_wrapped(&wrapped, &interrupt::ALL))
     };
     let status = run::reported(options.report.as_deref(), None, work, tell)?;
     if let Some(withheld) = withheld.filter(|_| status != 0) {

@@ -124,7 +124,8 @@ fn prepare(
         feed.resume_from(journal, args.retry_failed)?;
     }
     let jobs = feed.rehearse()?;
-    interrupt::listen(interrupt::block()?)?;
+    interrupt::block(interrupt::PATIENCE)?;
+    interrupt::listen()?;
     let (executor, workers) = match client {
         // Its jobs use the server's memory.
         Some(client) => (Executor::Server(client), args.parallelism.workers()),

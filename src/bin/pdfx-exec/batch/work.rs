@@ -53,7 +53,7 @@ impl<'a> Workers<'a> {
                     self.record(&Finished { input, stamp: None, done, attempts: 0, elapsed })
                 }
             };
-            recorded.inspect_err(|_| interrupt::stop_all(libc::SIGPIPE, Duration::ZERO))?;
+            recorded.inspect_err(|_| interrupt::ALL.stop(libc::SIGPIPE, Duration::ZERO))?;
         }
         Ok(())
     }

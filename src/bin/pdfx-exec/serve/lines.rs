@@ -109,7 +109,7 @@ fn answer(entry: &Entry, perform: impl FnOnce(Request) -> Result<Done>) -> Resul
         .and_then(|()| replies.write_all(b"\n"))
         .and_then(|()| replies.flush())
         .cannot(ErrorKind::Stream, "write to stdout")
-        .inspect_err(|_| interrupt::stop_all(libc::SIGPIPE, Duration::ZERO))
+        .inspect_err(|_| interrupt::ALL.stop(libc::SIGPIPE, Duration::ZERO))
 }
 
 fn perform(

@@ -58,7 +58,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<u8> {
-    let signals = interrupt::block()?;
+    let grace = args.grace.unwrap_or(USUAL_GRACE);
+    interrupt::block(grace.saturating_add(CLEAN_UP))?;
     let listener = Listener::open(args.socket.as_deref(), args.socket_mode)?;
     if listener.is_none() && (args.queue.is_some() || args.grace.is_some()) {
         return Err(usage("--queue and --grace are for a server on a socket")
@@ -78,13 +79,11 @@ pub fn main(args: &Args) -> Result<u8> {
         args.policy.builder_for_many()?.warm(capacity.warm).ahead(capacity.ahead).build()?;
     let capacity = enclosure::fit_memory(capacity, &args.parallelism, sandbox.policy().memory);
     let programs = Programs(args.allow_program.clone());
+    interrupt::listen()?;
     let Some(listener) = listener else {
-        interrupt::listen(signals)?;
         return lines::serve(&sandbox, &programs, capacity.jobs);
     };
-    let grace = args.grace.unwrap_or(USUAL_GRACE);
     let server = Server::new(sandbox, programs, capacity, args.queue.unwrap_or(USUAL_QUEUE), log)?;
-    interrupt::listen_for(signals, grace.saturating_add(CLEAN_UP), || ())?;
     server.serve(listener, &interrupt::ALL, grace).map(|()| 0)
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, LazyLock, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use super::held::{Held, Key};
+use super::held::{HeldTool, Key};
 use super::pool::Pool;
 use crate::lock;
 use crate::planner::Program;
@@ -14,11 +14,11 @@ const MAX_COMMANDS: usize = 256;
 const IDLE: Duration = Duration::from_secs(120);
 /// After this many bad starts in a row, a command is left alone. On a busy host they may have been
 /// chance, so the first break is short. Each further one is four times as long.
-const MAX_STRIKES: u32 = 3;
+const MAX_BAD_STARTS: u32 = 3;
 const FIRST_BREAK: Duration = Duration::from_secs(5);
 const LONGEST_BREAK: Duration = Duration::from_secs(3600);
 /// A new start would slow the job that took the last one, so it waits for that job, up to this long.
-const COURTESY: Duration = Duration::from_millis(250);
+const MAX_WAIT_FOR_JOB: Duration = Duration::from_millis(250);
 /// Nothing is started this soon after a job's end, or after every core was in use.
 const AFTER_JOB: Duration = Duration::from_millis(3);
 const AFTER_LOAD: Duration = Duration::from_millis(20);
@@ -30,33 +30,33 @@ pub struct Ahead {
     most: usize,
     cores: LazyLock<usize>,
     /// `None` once the sandbox is closed.
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<Schedule>>,
     changed: Condvar,
 }
 
 #[derive(Debug)]
-struct State {
+struct Schedule {
     /// The most recently used is first.
-    commands: Vec<Known>,
+    commands: Vec<KnownCommand>,
     running: usize,
-    calm_at: Instant,
+    no_start_before: Instant,
 }
 
 #[derive(Debug)]
-struct Known {
+struct KnownCommand {
     key: Arc<Key>,
     program: Arc<Program>,
-    /// How many copies it should have: none at first, and one more each time that it found none.
+    /// How many tools to keep started. It grows by one when a repeated command finds none waiting.
     wanted: usize,
     /// Oldest first.
-    started: Vec<Held>,
+    started: Vec<HeldTool>,
     used_at: Instant,
     not_before: Instant,
-    strikes: u32,
+    bad_starts: u32,
 }
 
 /// When to start which command.
-type Start = (Instant, Arc<Key>, Arc<Program>);
+type NextStart = (Instant, Arc<Key>, Arc<Program>);
 
 /// A running command's place in the count. Its end lets the next start come.
 pub struct Ticket {
@@ -66,17 +66,17 @@ pub struct Ticket {
     pub gained: Option<bool>,
 }
 
-impl Known {
+impl KnownCommand {
     fn judge(&mut self, gained: bool) {
-        self.strikes = if gained { 0 } else { self.strikes + 1 };
-        if let Some(further) = self.strikes.checked_sub(MAX_STRIKES) {
+        self.bad_starts = if gained { 0 } else { self.bad_starts + 1 };
+        if let Some(further) = self.bad_starts.checked_sub(MAX_BAD_STARTS) {
             let length = FIRST_BREAK.saturating_mul(4u32.saturating_pow(further));
             self.not_before = Instant::now() + length.min(LONGEST_BREAK);
         }
     }
 
     fn allow_start_at(&mut self, time: Instant) {
-        if self.strikes < MAX_STRIKES {
+        if self.bad_starts < MAX_BAD_STARTS {
             self.not_before = time;
         }
     }
@@ -84,7 +84,7 @@ impl Known {
 
 impl Ahead {
     pub fn new(most: usize) -> Self {
-        let state = State { commands: Vec::new(), running: 0, calm_at: Instant::now() };
+        let state = Schedule { commands: Vec::new(), running: 0, no_start_before: Instant::now() };
         let cores =
             LazyLock::<usize>::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         Self { most, cores, state: Mutex::new(Some(state)), changed: Condvar::new() }
@@ -95,26 +95,31 @@ impl Ahead {
         pool: &Arc<Pool>,
         key: Key,
         program: &Arc<Program>,
-    ) -> Option<(Ticket, Option<Held>)> {
+    ) -> Option<(Ticket, Option<HeldTool>)> {
         let (mut guard, now) = (lock(&pool.ahead.state), Instant::now());
         let state = guard.as_mut()?;
         let index = state.commands.iter().position(|known| *known.key == key);
-        let mut known = index.map(|index| state.commands.remove(index)).unwrap_or_else(|| Known {
-            key: Arc::new(key),
-            program: program.clone(),
-            wanted: 0,
-            started: Vec::new(),
-            used_at: now,
-            not_before: now,
-            strikes: 0,
-        });
+        let mut known =
+            index.map(|index| state.commands.remove(index)).unwrap_or_else(|| KnownCommand {
+                key: Arc::new(key),
+                program: program.clone(),
+                wanted: 0,
+                started: Vec::new(),
+                used_at: now,
+                not_before: now,
+                bad_starts: 0,
+            });
         let held = (!known.started.is_empty()).then(|| known.started.remove(0));
         // A further copy helps only where jobs overlap.
         if index.is_some() && held.is_none() {
             known.wanted = known.wanted.max((known.wanted + 1).min(state.running + 1));
         }
         (known.used_at, known.program) = (now, program.clone());
-        known.allow_start_at(if state.running == 0 { now + COURTESY } else { known.not_before });
+        known.allow_start_at(if state.running == 0 {
+            now + MAX_WAIT_FOR_JOB
+        } else {
+            known.not_before
+        });
         let ticket = Ticket { pool: Arc::downgrade(pool), key: known.key.clone(), gained: None };
         state.commands.insert(0, known);
         state.commands.truncate(MAX_COMMANDS);
@@ -144,26 +149,26 @@ impl Ahead {
                 continue;
             }
             drop(guard);
-            discarded.into_iter().for_each(Held::discard);
+            discarded.into_iter().for_each(HeldTool::discard);
             let Some((_, key, program)) = next.filter(|_| wait.is_zero()) else { continue };
-            let started = Held::start(pool, &key, &program)
+            let started = HeldTool::start(pool, &key, &program)
                 .inspect_err(|error| tracing::warn!(%error, "cannot start a tool ahead"));
             let mut started = started.ok();
             self.update(&key, |known| match started.take() {
                 Some(held) => known.started.push(held),
                 None => known.judge(false),
             });
-            started.into_iter().for_each(Held::discard);
+            started.into_iter().for_each(HeldTool::discard);
         }
     }
 
     /// Takes out the tools that have ended or lost their place, and says which to start next, and when.
-    fn review(&self, state: &mut State) -> (Vec<Held>, Option<Start>) {
-        let (mut discarded, mut next, mut room) = (Vec::new(), None::<Start>, self.most);
-        let is_wanted = |known: &Known| {
+    fn review(&self, state: &mut Schedule) -> (Vec<HeldTool>, Option<NextStart>) {
+        let (mut discarded, mut next, mut room) = (Vec::new(), None::<NextStart>, self.most);
+        let is_wanted = |known: &KnownCommand| {
             known.wanted > 0
                 && known.used_at.elapsed() < IDLE
-                && (known.strikes < MAX_STRIKES || known.not_before <= Instant::now())
+                && (known.bad_starts < MAX_BAD_STARTS || known.not_before <= Instant::now())
         };
         // Each command gets one copy before any gets a second.
         let mut spare = self
@@ -179,7 +184,7 @@ impl Ahead {
             let share = if is_wanted(known) && room > 0 { known.wanted.min(1 + spare) } else { 0 };
             (room, spare) = (room - share.min(1), spare - share.saturating_sub(1));
             discarded.extend(known.started.drain(share.min(known.started.len())..));
-            let due = known.not_before.max(state.calm_at);
+            let due = known.not_before.max(state.no_start_before);
             if known.started.len() < share
                 && state.running < *self.cores
                 && next.as_ref().is_none_or(|(first, ..)| due < *first)
@@ -190,7 +195,7 @@ impl Ahead {
         (discarded, next)
     }
 
-    fn update(&self, key: &Arc<Key>, change: impl FnOnce(&mut Known)) {
+    fn update(&self, key: &Arc<Key>, change: impl FnOnce(&mut KnownCommand)) {
         let mut state = lock(&self.state);
         state
             .iter_mut()
@@ -206,7 +211,7 @@ impl Ahead {
             .into_iter()
             .flat_map(|state| state.commands)
             .flat_map(|known| known.started)
-            .for_each(Held::discard);
+            .for_each(HeldTool::discard);
     }
 }
 
@@ -220,7 +225,7 @@ impl Drop for Ticket {
         });
         if let Some(state) = lock(&ahead.state).as_mut() {
             if state.running >= *ahead.cores {
-                state.calm_at = now + AFTER_LOAD;
+                state.no_start_before = now + AFTER_LOAD;
             }
             state.running -= 1;
         }

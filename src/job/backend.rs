@@ -10,7 +10,7 @@ use crate::planner::{Blueprint, cgroup};
 use crate::policy::{Limits, Policy};
 use crate::protocol::{During, Request, Step};
 use crate::supervisor::launcher::{Credentials, Launcher, Origin};
-use crate::workspace::{Holder, Store, Workspace};
+use crate::workspace::{Store, TmpfsHolder, Workspace};
 use crate::{host, lock};
 
 #[derive(Debug)]
@@ -98,7 +98,7 @@ impl Backend {
             }
             (None, _) => {
                 let asked = self.launcher()?.submit(&Request::Hold(blueprint.ids()), &[]);
-                let held = asked.during(Step::Supervise).and_then(Holder::connect);
+                let held = asked.during(Step::Supervise).and_then(TmpfsHolder::connect);
                 let (holder, folder) = held.map_err(|failure| host::diagnose(&failure))?;
                 Workspace::in_memory(holder, folder, owner, limits)
             }

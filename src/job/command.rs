@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::job::State;
+use super::job::JobState;
 use super::running::Running;
 use super::start::Start;
 use super::stdin_file::PlainFile;
@@ -33,7 +33,7 @@ const MAX_COMMAND_BYTES: usize = 6 << 20;
 /// ```
 #[derive(Debug, Clone)]
 pub struct Command {
-    pub(super) job: Arc<State>,
+    pub(super) job: Arc<JobState>,
     program: OsString,
     arguments: Vec<OsString>,
     variables: Vec<(OsString, OsString)>,
@@ -59,7 +59,7 @@ pub trait Layout: std::fmt::Debug + Send + Sync {
 }
 
 impl Command {
-    pub(super) fn new(job: Arc<State>, program: &OsStr) -> Self {
+    pub(super) fn new(job: Arc<JobState>, program: &OsStr) -> Self {
         Self {
             job,
             program: program.into(),
@@ -229,7 +229,7 @@ impl Command {
         let mut arguments = program.leading_arguments.clone().unwrap_or(vec![name]);
         arguments.extend_from_slice(&self.arguments);
         let variables = environment
-            .entries(&program.own_folders, self.directory.as_deref().map(Path::as_os_str));
+            .entries(&program.path_folders, self.directory.as_deref().map(Path::as_os_str));
         if arguments.iter().chain(&variables).map(|text| text.len() + 1).sum::<usize>()
             > MAX_COMMAND_BYTES
         {

@@ -17,7 +17,7 @@ use crate::planner::{Program, Watched};
 use crate::protocol::{self, Channel, During, Event, Intervention, Launch, Request};
 use crate::protocol::{Root, Step, WORK};
 use crate::supervisor::launcher::Launcher;
-use crate::workspace::Workspace;
+use crate::workspace::{TmpfsHolder, Workspace};
 
 /// How long a sandbox without a command may take to be built.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -73,20 +73,10 @@ impl Connection {
             }
             None => (plans.whole(program, layout)?, Root::New, None),
         };
-        let mount = workspace
-            .holder()
-            .map(|holder| holder.detached_mount())
-            .transpose()
-            .map_err(diagnose)?;
-        let extra = Vec::from_iter(
-            namespaces
-                .as_deref()
-                .into_iter()
-                .flatten()
-                .chain(&mount)
-                .map(AsFd::as_fd)
-                .chain(plans.blueprint.data.as_ref().map(AsFd::as_fd)),
-        );
+        let mount =
+            workspace.holder().map(TmpfsHolder::detached_mount).transpose().map_err(diagnose)?;
+        let extra = namespaces.iter().flat_map(|three| &**three).chain(&mount).map(AsFd::as_fd);
+        let extra = Vec::from_iter(extra.chain(plans.blueprint.data.as_ref().map(AsFd::as_fd)));
         let traced = watched.map(|calls| plans.blueprint.watching_filter(calls)).transpose()?;
         let traced_filter = traced.and_then(|traced| plan.filter.replace(traced));
         let launch =

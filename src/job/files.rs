@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::Job;
-use super::job::State;
+use super::job::JobState;
 use crate::error::{ErrorKind, Result};
 use crate::workspace::{Delivered, Delivery, Name, OutputFile, Source};
 
@@ -100,7 +100,7 @@ impl Job {
 }
 
 /// The work of both the blocking and the async job.
-impl State {
+impl JobState {
     pub fn add(&self, name: &Path, source: Source<'_>) -> Result<PathBuf> {
         let name = Name::new(name, ErrorKind::Input)?;
         self.while_idle(|job| job.workspace.add(&name, source, &|| self.check_not_stopped()))?;

@@ -13,7 +13,7 @@ use rustix::event::PollFlags;
 use super::connection::{Connection, Pipes};
 use super::job::wait_until_dead;
 use super::pool::{Pool, Resources};
-use super::stdin_file::{Blank, PlainFile, StdinFile};
+use super::stdin_file::{EmptyFile, PlainFile, StdinFile};
 use crate::error::{Context, ErrorKind, Result};
 use crate::planner::{Program, Watched};
 use crate::protocol::{self, Begin, Control, Event, Exec, Hold, Limits};
@@ -57,24 +57,24 @@ impl Key {
 }
 
 #[derive(Debug)]
-pub struct Held {
+pub struct HeldTool {
     pub connection: Connection,
     pub pipes: Pipes,
-    stdin: Option<Blank>,
+    stdin: Option<EmptyFile>,
     padding: Padding,
     expiry: Duration,
     /// After a job has taken over the tool, this has the job's former folder.
     pub resources: Resources,
 }
 
-impl Held {
+impl HeldTool {
     pub fn start(pool: &Arc<Pool>, key: &Key, program: &Arc<Program>) -> Result<Self> {
         let (kind, action) = (ErrorKind::Workspace, "prepare for a job's inputs");
         let mut resources = pool.cold()?;
         let padding = resources.workspace.reserve(&key.listing).cannot(kind, action)?;
         let stdin = key
             .stdin_is_file
-            .then(|| Blank::new(&resources.workspace))
+            .then(|| EmptyFile::new(&resources.workspace))
             .transpose()
             .cannot(kind, action)?;
         let watched = Watched::Inputs { stdin_is_file: key.stdin_is_file };

@@ -120,7 +120,7 @@ impl Inlet {
     }
 
     /// Once the tool is dead: leaves the source just after the last byte that it read.
-    pub fn settle(self) -> Result<(), Errno> {
+    pub fn put_back_unread(self) -> Result<(), Errno> {
         match self.source {
             Source::Bytes { .. } => Ok(()),
             Source::Stream { fd, buffer, sent } => {

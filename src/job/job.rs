@@ -32,10 +32,10 @@ const DEATH_TIMEOUT: Duration = Duration::from_secs(30);
 /// # Ok::<(), pdfx_sandbox::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Job(pub(super) Arc<State>);
+pub struct Job(pub(super) Arc<JobState>);
 
 #[derive(Debug)]
-pub struct State {
+pub struct JobState {
     /// `None` once the job is cleaned up.
     resources: Mutex<Option<(Resources, Permit)>>,
     activity: Mutex<Activity>,
@@ -53,7 +53,7 @@ struct Activity {
 
 /// Stops a job from another thread. The job takes no further input or command afterwards.
 #[derive(Debug, Clone)]
-pub struct Stopper(Arc<State>);
+pub struct Stopper(Arc<JobState>);
 
 impl Stopper {
     /// Sends `signal` to every process of the running command, and kills what is left after `grace`.
@@ -66,7 +66,7 @@ impl Stopper {
     }
 }
 
-impl State {
+impl JobState {
     /// Runs `work` on the workspace, which no process of the job can be changing meanwhile.
     pub fn while_idle<T>(&self, work: impl FnOnce(&mut Resources) -> Result<T>) -> Result<T> {
         let mut resources = lock(&self.resources);
@@ -168,7 +168,7 @@ impl Job {
     pub(super) fn new(resources: Resources, permit: Permit) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let span = tracing::info_span!("job", id = NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Self(Arc::new(State {
+        Self(Arc::new(JobState {
             resources: Mutex::new(Some((resources, permit))),
             activity: Mutex::default(),
             span,
@@ -176,7 +176,7 @@ impl Job {
     }
 
     #[cfg(feature = "tokio")]
-    pub(crate) fn state(&self) -> Arc<State> {
+    pub(crate) fn state(&self) -> Arc<JobState> {
         self.0.clone()
     }
 

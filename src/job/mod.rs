@@ -36,6 +36,6 @@ pub use sandbox::Sandbox;
 pub use stdio::Stdio;
 #[cfg(feature = "tokio")]
 pub(crate) use {
-    job::State,
+    job::JobState,
     running::{Progress, Running},
 };

@@ -20,9 +20,9 @@ use crate::workspace::{Listing, Workspace};
 const WARM_LIFE: Duration = Duration::from_secs(10);
 /// A refill can slow the job that caused it. While half the pool is left, it waits for that job's end,
 /// up to this long.
-const COURTESY: Duration = Duration::from_millis(250);
-/// It also gives the job's start, or the caller who has its result, a head start.
-const HEAD_START: Duration = Duration::from_millis(2);
+const MAX_WAIT_FOR_JOB: Duration = Duration::from_millis(250);
+/// So that a refill does not compete with a job that is starting or returning.
+const REFILL_DELAY: Duration = Duration::from_millis(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// What a job has. Fields drop in this order: the backend's launcher goes last.
@@ -150,7 +150,7 @@ impl Pool {
         }
     }
 
-    /// Takes back the oldest sandbox, from a job that has not used it. `inputs` have left its folder.
+    /// Returns an unused warm sandbox to the front of the pool, without the placeholders for `inputs`.
     pub fn put_back(&self, mut warm: Resources, inputs: &Listing) {
         if warm.warm.is_some()
             && warm.workspace.release(inputs).is_ok()
@@ -173,8 +173,8 @@ impl Pool {
             let expired = ready.pop_front_if(|warm| warm.life_left().is_zero());
             if ready.len() >= self.options.warm {
                 let life_left = ready.front().map_or(Duration::ZERO, Resources::life_left);
-                drop(self.changed.wait_timeout(guard, life_left.min(COURTESY)));
-                self.rest(HEAD_START);
+                drop(self.changed.wait_timeout(guard, life_left.min(MAX_WAIT_FOR_JOB)));
+                self.rest(REFILL_DELAY);
                 continue;
             }
             drop((guard, expired));

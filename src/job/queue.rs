@@ -7,10 +7,10 @@ use std::task::{Poll, Waker};
 use crate::lock;
 
 #[derive(Debug)]
-pub struct Queue(Mutex<State>);
+pub struct Queue(Mutex<Waiters>);
 
 #[derive(Debug)]
-struct State {
+struct Waiters {
     /// Above 0 only while nobody waits.
     free: usize,
     next_ticket: u64,
@@ -26,7 +26,11 @@ pub struct Permit {
 
 impl Queue {
     pub fn new(places: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State { free: places, next_ticket: 0, waiting: BTreeMap::new() })))
+        Arc::new(Self(Mutex::new(Waiters {
+            free: places,
+            next_ticket: 0,
+            waiting: BTreeMap::new(),
+        })))
     }
 
     pub async fn enter(self: &Arc<Self>) -> Permit {

@@ -14,7 +14,7 @@ use super::Outcome;
 use super::ahead::Ticket;
 use super::connection::{Connection, Pipes};
 use super::inlet::Inlet;
-use super::job::{State, wait_until_dead};
+use super::job::{JobState, wait_until_dead};
 use super::outlet::{Outlet, Stream};
 use super::stdin_file::StdinFile;
 use super::stdio::{Kind, Pumped};
@@ -50,14 +50,14 @@ pub struct Running {
     ended: Option<Duration>,
     conditions: Conditions,
     span: tracing::Span,
-    job: Arc<State>,
+    job: Arc<JobState>,
     connection: Connection,
     ticket: Option<Ticket>,
 }
 
 impl Running {
     pub(super) fn new(
-        job: &Arc<State>,
+        job: &Arc<JobState>,
         connection: Connection,
         pipes: Pipes,
         stdio: &[Kind; 3],
@@ -253,8 +253,8 @@ impl Running {
                 .for_each(|init| _ = protocol::wait_for(init, PollFlags::IN, SILENCE));
         }
         stdin
-            .map(Inlet::settle)
-            .or(stdin_file.map(StdinFile::settle))
+            .map(Inlet::put_back_unread)
+            .or(stdin_file.map(StdinFile::put_back_unread))
             .transpose()
             .cannot(ErrorKind::Stream, "put back unread input")?;
         evidence.stdout_was_stuck = !stdout.is_drained();

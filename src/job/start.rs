@@ -4,10 +4,10 @@
 use super::Command;
 use super::ahead::{Ahead, Ticket};
 use super::connection::Connection;
-use super::held::{Held, Key};
+use super::held::{HeldTool, Key};
 use super::pool::Resources;
 use super::running::Running;
-use super::stdin_file::{Blank, PlainFile};
+use super::stdin_file::{EmptyFile, PlainFile};
 use super::stdio::Kind;
 use super::verdict::Conditions;
 use crate::error::Result;
@@ -42,7 +42,7 @@ impl Start<'_> {
             held.discard();
             return self.execute(job, Some(ticket));
         };
-        let Held { connection, pipes, resources: mut spare, .. } = held;
+        let HeldTool { connection, pipes, resources: mut spare, .. } = held;
         // The warm sandbox belongs to the folder that the job has left.
         spare.warm = job.warm.take();
         (self.conditions.warm, self.conditions.ahead) = (true, true);
@@ -66,8 +66,9 @@ impl Start<'_> {
                 self.watched,
             )?,
         };
-        let copy =
-            |stdin: &PlainFile| stdin.copy_to(Blank::new(&job.workspace).ok()?, &|| self.is_over());
+        let copy = |stdin: &PlainFile| {
+            stdin.copy_to(EmptyFile::new(&job.workspace).ok()?, &|| self.is_over())
+        };
         let file = self.stdin.as_ref().and_then(copy);
         let begin = Begin {
             exec: self.exec,

@@ -18,13 +18,13 @@ pub struct PlainFile {
 
 /// An empty file with no name in a workspace: one end to fill it, and the tool's.
 #[derive(Debug)]
-pub struct Blank(OwnedFd, OwnedFd);
+pub struct EmptyFile(OwnedFd, OwnedFd);
 
 pub struct StdinFile {
     original: OwnedFd,
     /// It shares its position with the tool's stdin.
     copy: OwnedFd,
-    /// The copy is not on the job's `noexec` mount. The kernel executes no file that has a writer.
+    /// Kept open so that executing the copy fails with `ETXTBSY`: `noexec` does not cover it.
     _writer: OwnedFd,
     bytes: u64,
 }
@@ -43,7 +43,7 @@ impl PlainFile {
     /// Gives up once the job `is_over`.
     pub fn copy_to(
         &self,
-        Blank(written, copy): Blank,
+        EmptyFile(written, copy): EmptyFile,
         is_over: &dyn Fn() -> bool,
     ) -> Option<StdinFile> {
         let mut copied = 0;
@@ -64,7 +64,7 @@ impl PlainFile {
     }
 }
 
-impl Blank {
+impl EmptyFile {
     pub fn new(workspace: &Workspace) -> io::Result<Self> {
         workspace.holder().map(|holder| holder.resize(u64::MAX, u64::MAX)).transpose()?;
         let how = OFlags::TMPFILE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
@@ -76,7 +76,7 @@ impl Blank {
     }
 }
 
-impl AsFd for Blank {
+impl AsFd for EmptyFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.1.as_fd()
     }
@@ -88,7 +88,7 @@ impl StdinFile {
     }
 
     /// Once the tool is dead: leaves the caller's file where the tool left its copy.
-    pub fn settle(self) -> Result<(), Errno> {
+    pub fn put_back_unread(self) -> Result<(), Errno> {
         fs::seek(&self.original, SeekFrom::Start(fs::tell(&self.copy)?.min(self.bytes))).map(drop)
     }
 }

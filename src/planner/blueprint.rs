@@ -20,8 +20,8 @@ use crate::protocol::{
 const MOST_TIMERS_AND_SIGNALS: u64 = 512;
 /// For a process. Locked pages of a file count as no job's memory.
 const MOST_LOCKED_BYTES: u64 = 64 * 1024;
-/// Longer than the usual tick of the scheduler. Threads with shorter turns overrun them, and those that are
-/// then owed time all go before the watchdog.
+/// The job's time slice. With one shorter than the scheduler's tick, its threads would be scheduled
+/// ahead of the watchdog.
 const LONG_TURN: Duration = Duration::from_millis(6);
 
 #[derive(Debug)]

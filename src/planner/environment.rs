@@ -64,9 +64,9 @@ impl Environment {
         self.set.get(name).or_else(|| self.inherited.get(name)).map(OsString::as_os_str)
     }
 
-    /// Every variable as `NAME=VALUE`. `PATH` is `own_folders`, and then the default ones.
-    pub fn entries(&self, own_folders: &[PathBuf], directory: Option<&OsStr>) -> Vec<OsString> {
-        let mut folders: Vec<_> = own_folders.iter().map(|folder| folder.as_os_str()).collect();
+    /// Every variable as `NAME=VALUE`. `PATH` is `path_folders`, and then the default ones.
+    pub fn entries(&self, path_folders: &[PathBuf], directory: Option<&OsStr>) -> Vec<OsString> {
+        let mut folders: Vec<_> = path_folders.iter().map(|folder| folder.as_os_str()).collect();
         for default in DEFAULT_PATH.split(':').map(OsStr::new) {
             if !folders.contains(&default) {
                 folders.push(default);

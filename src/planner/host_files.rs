@@ -66,7 +66,7 @@ impl HostFiles {
         let mut home_links = caller::HomeLinks::new();
         if policy.view == View::System {
             let before = (!sockets_are_guarded).then(|| view.clone());
-            home_links = caller::adopt(&mut view, &mut environment, &settings)?;
+            home_links = caller::add_callers_data(&mut view, &mut environment, &settings)?;
             if let Some(before) = before {
                 added.extend(shown(view.effective()).filter(|path| !before.covers(path)));
             }
@@ -126,7 +126,7 @@ impl HostFiles {
         // The host's files may have changed by the time that another program is named.
         self.view.forget_routes();
         let mut program = resolved?;
-        self.cover_in_extra(&mut program).cannot_at(
+        self.hide_in_extra(&mut program).cannot_at(
             ErrorKind::ProgramNotExecutable,
             "read the folders around",
             &path,
@@ -138,7 +138,7 @@ impl HostFiles {
     }
 
     /// What is hidden in the view is hidden in the program's own folders too.
-    fn cover_in_extra(&self, program: &mut Program) -> io::Result<()> {
+    fn hide_in_extra(&self, program: &mut Program) -> io::Result<()> {
         let mut folders =
             Vec::from_iter(shown(program.extra.iter().map(|(it, entry)| (&**it, entry))));
         folders.sort();

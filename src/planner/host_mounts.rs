@@ -19,7 +19,7 @@ use crate::policy::{Policy, View};
 const MAX_COPIED_BYTES: u64 = 8 << 10;
 /// Settings files that are nearly always larger.
 const LARGE_SETTINGS: [&str; 2] = ["ld.so.cache", "mime.types"];
-const OFTEN_BARE: [&str; 4] =
+const OFTEN_EMPTY: [&str; 4] =
     ["/usr/lib64", "/usr/local/lib64", "/usr/local/libexec", "/usr/local/sbin"];
 const OWN_HOSTS: &[u8] = b"127.0.0.1 localhost\n::1 localhost\n127.0.0.1 sandbox\n";
 
@@ -94,7 +94,7 @@ fn hidden_unless_stock(route: Route) -> io::Result<Option<(PathBuf, Entry)>> {
 }
 
 /// The names of a folder's entries, if it has at most one and that is a link.
-fn only_links(folder: &Path) -> io::Result<Option<Vec<OsString>>> {
+fn at_most_one_link(folder: &Path) -> io::Result<Option<Vec<OsString>>> {
     let entries = list_some(folder, 2)?;
     let is_bare = entries.len() < 2 && entries.iter().all(|(_, kind)| kind.is_symlink());
     Ok(is_bare.then(|| entries.into_iter().map(|(name, _)| name).collect()))
@@ -107,8 +107,8 @@ fn show_software(view: &mut FileView, route: &Route) -> io::Result<()> {
     if !is_new {
         return Ok(());
     }
-    if OFTEN_BARE.iter().any(|folder| route.real == Path::new(folder))
-        && let Some(names) = only_links(&route.real)?
+    if OFTEN_EMPTY.iter().any(|folder| route.real == Path::new(folder))
+        && let Some(names) = at_most_one_link(&route.real)?
     {
         view.extend([(route.real.clone(), Entry::Passage)]);
         for link in names.into_iter().map(|name| route.real.join(name)) {

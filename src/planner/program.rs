@@ -33,7 +33,7 @@ pub struct Program {
     /// The program, its interpreters and their loader, as the sandbox sees them.
     pub executables: BTreeSet<PathBuf>,
     /// The tool's `PATH`, before the default folders.
-    pub own_folders: Vec<PathBuf>,
+    pub path_folders: Vec<PathBuf>,
 }
 
 /// Looks `name` up as a shell would, on the caller's `PATH`. A shim would start a second sandbox, so
@@ -107,7 +107,8 @@ pub fn resolve(search: Search<'_>, path: &Path, name: Option<&OsStr>) -> Result<
     let line = resolver.add(path, None)?;
     let is_in_view = resolver.program.extra.is_empty();
     if kind == View::System {
-        resolver.add_children(path, line.is_some())?;
+        let added = resolver.add_children(path, line.is_some());
+        added.cannot(ErrorKind::Setup, "read the folders on PATH")?;
     }
     if is_in_view {
         resolver.program.leading_arguments = name.map(|name| vec![name.into()]);
@@ -206,8 +207,8 @@ impl Resolver<'_> {
     fn put_on_path(&mut self, folder: &Path) {
         let folder = inside(folder);
         let is_default = std::env::split_paths(DEFAULT_PATH).any(|default| default == folder);
-        if !is_default && !self.program.own_folders.contains(&folder) {
-            self.program.own_folders.push(folder);
+        if !is_default && !self.program.path_folders.contains(&folder) {
+            self.program.path_folders.push(folder);
         }
     }
 

@@ -71,3 +71,37 @@ fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
     SeccompFilter::new(rules.into_iter().collect(), refusal, SeccompAction::Allow, target)?
         .try_into()
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+    use rustix::io::Errno;
+    use rustix::net::{AddressFamily, SocketType};
+
+    use super::restrict_calls;
+    use crate::sys;
+
+    #[test]
+    fn supervisors_filter_lets_it_read_and_not_act() {
+        let opening = |how| rustix::fs::openat(CWD, "/dev/null", how, Mode::empty()).err();
+        let refused = || {
+            let Err(exec) = nix::unistd::execv(c"/", &[c"/"]);
+            let errors = [
+                opening(OFlags::WRONLY),
+                opening(OFlags::CREATE),
+                rustix::fs::unlinkat(CWD, "", AtFlags::empty()).err(),
+                rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None).err(),
+                rustix::process::test_kill_current_process_group().err(),
+                sys::process::fork(|_| 0)
+                    .map(|child| crate::jail::reap(rustix::process::WaitId::Pid(child)))
+                    .err(),
+                Some(Errno::from_raw_os_error(exec as i32)),
+            ];
+            errors.map(|errno| errno == Some(Errno::NOSYS))
+        };
+        assert!(sys::process::holds_in_fork(|| refused() == [false; 7]));
+        assert!(sys::process::holds_in_fork(|| {
+            restrict_calls().is_ok() && refused() == [true; 7] && opening(OFlags::RDONLY).is_none()
+        }));
+    }
+}

@@ -11,10 +11,12 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::calls::hold::{HOLD_CHECK, Holder, Phase};
+use super::calls::hold::{HOLD_CHECK, InputGate, Phase};
 use super::calls::{self, Dispatcher};
 use super::cgroup::Group;
-use super::meter::{self, FIRST_LOOK, Folders, Host, Job, Readings, Watchdog, most_sessions};
+use super::meter::{
+    self, FIRST_LOOK, Folders, Host, MeteredJob, Readings, Watchdog, most_sessions,
+};
 use super::{confine, report, start};
 use crate::jail::Jail;
 use crate::protocol::{
@@ -88,7 +90,7 @@ struct Guardian<'a> {
     workspace: Option<OwnedFd>,
     confined: Option<(Vec<OwnedFd>, Option<OwnedFd>)>,
     command: Option<(Box<Begin>, Option<OwnedFd>)>,
-    job: Option<Arc<Job>>,
+    job: Option<Arc<MeteredJob>>,
     dispatcher: Option<Dispatcher<'a>>,
     /// A job that ends before the first check never has one.
     watchdog: Option<Watchdog>,
@@ -168,10 +170,10 @@ impl Guardian<'_> {
                 self.start_tool()?;
             }
             Some((Control::Claim { deadline, provided }, _)) => {
-                let holder = self.dispatcher.as_mut().and_then(|calls| calls.holder.as_mut());
+                let gate = self.dispatcher.as_mut().and_then(|calls| calls.gate.as_mut());
                 let held =
-                    self.job.as_deref().zip(holder).filter(|_| self.report.intervention.is_none());
-                match held.and_then(|(job, holder)| holder.claim(job).then_some(job)) {
+                    self.job.as_deref().zip(gate).filter(|_| self.report.intervention.is_none());
+                match held.and_then(|(job, gate)| gate.claim(job).then_some(job)) {
                     Some(job) => {
                         *lock(&job.provided) = provided;
                         self.set_deadline(deadline)?;
@@ -258,7 +260,7 @@ impl Guardian<'_> {
         let is_workspace = |mount: &&Mount| {
             matches!(mount.kind, MountKind::Workspace { .. } | MountKind::Rebind { .. })
         };
-        let job = self.job.insert(Arc::new(Job {
+        let job = self.job.insert(Arc::new(MeteredJob {
             began: protocol::now(),
             host_at_start,
             limits,
@@ -282,8 +284,8 @@ impl Guardian<'_> {
         }
         if let Some(hold) = hold {
             let dispatcher = self.dispatcher.as_mut().ok_or(Errno::BUSY).during(Step::Seccomp)?;
-            (dispatcher.trace, dispatcher.holder) =
-                (None, Some(Holder::new(hold, job).during(Step::Measure)?));
+            (dispatcher.trace, dispatcher.gate) =
+                (None, Some(InputGate::new(hold, job).during(Step::Measure)?));
         }
         self.next_check = job.began + FIRST_LOOK;
         let stdin = Vec::from_iter(job.folders.stdin.iter().map(|(file, _)| file.as_fd()));
@@ -308,10 +310,10 @@ impl Guardian<'_> {
                 self.next_check = protocol::now() + HELD_CHECK;
             }
         }
-        let holder = self.dispatcher.as_mut().and_then(|calls| calls.holder.as_mut());
-        if let Some(holder) = holder.filter(|holder| holder.phase == Phase::Waiting) {
+        let gate = self.dispatcher.as_mut().and_then(|calls| calls.gate.as_mut());
+        if let Some(gate) = gate.filter(|gate| gate.phase == Phase::Waiting) {
             self.next_check = self.next_check.min(protocol::now() + HOLD_CHECK);
-            if !holder.may_go_on_waiting(job) {
+            if !gate.may_go_on_waiting(job) {
                 self.kill(Intervention::Cancelled);
                 return Ok(());
             }

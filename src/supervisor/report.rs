@@ -8,7 +8,7 @@ use rustix::fs::{FileType, Mode, OFlags, openat};
 use super::calls::Dispatcher;
 use super::cgroup::Group;
 use super::confine;
-use super::meter::{Host, Job, tally_scratch};
+use super::meter::{Host, MeteredJob, tally_scratch};
 use crate::lock;
 use crate::protocol::{Denied, Ending, Intervention, Limit, Report, Tally};
 use crate::tree::{self, Next};
@@ -18,11 +18,11 @@ const MAX_INSPECTED: usize = 500;
 
 pub fn complete(
     report: &mut Report,
-    job: &Job,
+    job: &MeteredJob,
     group: Option<&Group>,
     mut dispatcher: Option<&mut Dispatcher<'_>>,
 ) -> io::Result<()> {
-    let Job { folders, limits, .. } = job;
+    let MeteredJob { folders, limits, .. } = job;
     let readings = lock(&job.readings);
     (report.cpu, report.peak_memory, report.mapped_files) =
         (readings.cpu, readings.peak_memory, readings.mapped_files);
@@ -42,7 +42,7 @@ pub fn complete(
     }
     let mut programs = 0;
     if let Some(dispatcher) = dispatcher {
-        report.lost_by_holding = dispatcher.holder.as_ref().is_some_and(|holder| holder.has_lost());
+        report.lost_by_holding = dispatcher.gate.as_ref().is_some_and(|gate| gate.has_lost());
         (report.denied, report.trace) =
             (std::mem::take(&mut dispatcher.denied), dispatcher.trace.take().unwrap_or_default());
         programs = dispatcher.made_executables;
@@ -70,7 +70,11 @@ pub fn complete(
 }
 
 /// Whether that limit killed a process, whose file may be gone by now.
-fn hit_file_size(report: &Report, job: &Job, dispatcher: Option<&mut Dispatcher<'_>>) -> bool {
+fn hit_file_size(
+    report: &Report,
+    job: &MeteredJob,
+    dispatcher: Option<&mut Dispatcher<'_>>,
+) -> bool {
     if report.finish.is_some_and(|finish| finish.ending == Ending::Signaled(libc::SIGXFSZ)) {
         // If the tool may have sent the signal itself, it is reported as that.
         return dispatcher.is_some_and(|calls| !calls.sent_file_size_signal);

@@ -195,3 +195,48 @@ fn constant(name: libc::c_int) -> u64 {
     // SAFETY: no memory is passed.
     unsafe { libc::sysconf(name) }.unsigned_abs()
 }
+
+/// Whether `check` holds in a fork, which has one thread.
+#[cfg(test)]
+pub fn holds_in_fork(check: impl FnOnce() -> bool) -> bool {
+    let child = fork(|_| i32::from(!check())).unwrap();
+    let ended = rustix::process::waitpid(Some(child), rustix::process::WaitOptions::empty());
+    ended.unwrap().unwrap().1.exit_status() == Some(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn process_with_a_second_thread_is_not_cloned() {
+        let start = || [vfork(|_| 0), clone(CloneFlags::empty(), None, |_| 0).map(|(pid, _)| pid)];
+        let reap = |pid| rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty());
+        assert!(holds_in_fork(|| start().into_iter().all(|child| child.and_then(reap).is_ok())));
+        assert_eq!(std::thread::spawn(start).join().unwrap(), [Err(Errno::INVAL); 2]);
+    }
+
+    #[test]
+    fn stack_of_a_vfork_has_a_guard_below_it() {
+        assert!(holds_in_fork(|| {
+            let mut on_stack = 0;
+            let child = vfork(|_| {
+                let local = std::hint::black_box(0u8);
+                on_stack = &raw const local as usize;
+                0
+            });
+            rustix::process::waitpid(child.ok(), rustix::process::WaitOptions::empty()).unwrap();
+            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+            let rights = |address: usize| {
+                maps.lines().find_map(|line| {
+                    let (range, rest) = line.split_once(' ')?;
+                    let (start, end) = range.split_once('-')?;
+                    let [start, end] =
+                        [start, end].map(|it| usize::from_str_radix(it, 16).unwrap());
+                    (start..end).contains(&address).then(|| &rest[..3])
+                })
+            };
+            (rights(on_stack), rights(on_stack - VFORK_STACK_BYTES)) == (Some("rw-"), Some("---"))
+        }));
+    }
+}

@@ -13,10 +13,10 @@ type Watcher = Box<dyn Fn(i32, Duration) + Send>;
 
 /// Once raised, it stops every task that is performed with it, now or later.
 #[derive(Default)]
-pub struct Interrupt(Mutex<State>);
+pub struct Interrupt(Mutex<Stops>);
 
 #[derive(Default)]
-struct State {
+struct Stops {
     signal: Option<i32>,
     latest: Option<(i32, Duration)>,
     watchers: BTreeMap<u64, Watcher>,

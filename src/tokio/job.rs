@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Background, Command, unblock};
 use crate::error::Result;
-use crate::job::State;
+use crate::job::JobState;
 use crate::workspace::Source;
 use crate::{Delivered, Delivery, OutputFile, Policy, SandboxBuilder, Stopper};
 
@@ -84,7 +84,7 @@ impl Job {
     async fn with<T: Send + 'static>(
         &self,
         name: &Path,
-        work: impl FnOnce(&State, &Path) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&JobState, &Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (state, name) = (self.job.state(), name.to_owned());
         unblock(move || work(&state, &name)).await
@@ -126,7 +126,7 @@ impl Job {
 
     /// See [`Job::open_output`](crate::Job::open_output). Wrap it with `tokio::fs::File::from_std`.
     pub async fn open_output(&self, name: impl AsRef<Path>) -> Result<File> {
-        self.with(name.as_ref(), State::open).await
+        self.with(name.as_ref(), JobState::open).await
     }
 
     /// See [`Job::read_output`](crate::Job::read_output).

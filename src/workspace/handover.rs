@@ -34,7 +34,7 @@ impl Workspace {
         Some(listing)
     }
 
-    /// Stands a link to itself in for each entry. They are not charged to the job.
+    /// Makes a placeholder for each entry: a link to itself. They are not charged to the job.
     pub fn reserve(&mut self, listing: &Listing) -> Result<Padding, Errno> {
         let mut padding = Vec::new();
         for (name, is_folder) in listing {
@@ -52,7 +52,7 @@ impl Workspace {
         Ok(Padding(padding))
     }
 
-    /// Swaps each entry with its stand-in in `other`, and then the two folders. So this workspace keeps
+    /// Swaps each entry with its placeholder in `other`, and then the two folders. So this workspace keeps
     /// its inputs, and gains what a tool has made in the other. On failure, it is as it was.
     pub fn move_into(
         &mut self,
@@ -92,7 +92,7 @@ impl Workspace {
         Ok(())
     }
 
-    /// Removes the stand-ins, which leaves the workspace as new.
+    /// Removes the placeholders, which leaves the workspace as new.
     pub fn release(&mut self, listing: &Listing) -> Result<(), Errno> {
         self.provided = Default::default();
         listing.iter().try_for_each(|(name, _)| fs::unlinkat(&self.folder, name, AtFlags::empty()))

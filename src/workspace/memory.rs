@@ -9,12 +9,12 @@ use crate::protocol::{Channel, Control, During, Failure, Step, UNLIMITED_TMPFS};
 
 /// The caller's end.
 #[derive(Debug)]
-pub struct Holder {
+pub struct TmpfsHolder {
     channel: Channel,
     settings: OwnedFd,
 }
 
-impl Holder {
+impl TmpfsHolder {
     /// Waits for a new holder, and returns it with its folder.
     pub fn connect(channel: Channel) -> Result<(Self, OwnedFd), Failure> {
         let [settings, folder] = channel.answer()?;
@@ -41,7 +41,7 @@ impl Holder {
     }
 }
 
-impl Drop for Holder {
+impl Drop for TmpfsHolder {
     fn drop(&mut self) {
         self.channel.hang_up();
     }

@@ -25,7 +25,7 @@ use rustix::io::Errno;
 pub use deliver::{Delivered, Delivery, Replace};
 pub use handover::{Listing, Padding};
 pub use inputs::{CHUNK_BYTES, Source};
-pub use memory::Holder;
+pub use memory::TmpfsHolder;
 pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
 pub use store::Store;
@@ -66,7 +66,7 @@ enum Backing {
     /// With its real path.
     Kept(PathBuf),
     Removed,
-    Memory(Holder),
+    Memory(TmpfsHolder),
 }
 
 /// What shows whether a file was changed. The tool cannot set the change time.
@@ -121,7 +121,7 @@ impl Workspace {
     }
 
     pub fn in_memory(
-        holder: Holder,
+        holder: TmpfsHolder,
         folder: OwnedFd,
         owner: Option<User>,
         limits: Limits,
@@ -151,7 +151,7 @@ impl Workspace {
         if let Backing::Private { name, .. } = &self.backing { name.to_str().ok() } else { None }
     }
 
-    pub fn holder(&self) -> Option<&Holder> {
+    pub fn holder(&self) -> Option<&TmpfsHolder> {
         if let Backing::Memory(holder) = &self.backing { Some(holder) } else { None }
     }
 

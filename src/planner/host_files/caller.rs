@@ -34,9 +34,9 @@ struct Caller<'a> {
     read: BTreeSet<PathBuf>,
 }
 
-/// Adds the caller's share to the view and the environment. `settings` are the shown folders of
+/// Adds the caller's data to the view, and its variables. `settings` are the shown folders of
 /// the host's own settings.
-pub fn adopt(
+pub fn add_callers_data(
     view: &mut FileView,
     environment: &mut Environment,
     settings: &[Route],

@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Resolver, locate};
-use crate::error::{Context, ErrorKind, Result};
 use crate::planner::environment::table::lists;
 use crate::planner::prefix;
 use crate::planner::view::{Route, inside, list};
@@ -45,11 +44,7 @@ enum Starts {
 
 impl Resolver<'_> {
     /// Puts the caller's `PATH` in front of the program's own folders, as far as the job has it.
-    pub(super) fn add_children(&mut self, program: &Path, is_script: bool) -> Result<()> {
-        self.follow_path(program, is_script).cannot(ErrorKind::Setup, "read the folders on PATH")
-    }
-
-    fn follow_path(&mut self, program: &Path, is_script: bool) -> io::Result<()> {
+    pub(super) fn add_children(&mut self, program: &Path, is_script: bool) -> io::Result<()> {
         let name = program.file_name().unwrap_or_default().as_bytes();
         let real = self.view.route(program)?.real;
         let is_packaged = self.view.covers(&real) && !real.starts_with("/usr/local");
@@ -59,7 +54,7 @@ impl Resolver<'_> {
             false if is_packaged && !lists(DELEGATES, name) => Starts::Nothing,
             _ => Starts::Tools,
         };
-        let (own, mut path) = (self.program.own_folders.clone(), Vec::new());
+        let (own, mut path) = (self.program.path_folders.clone(), Vec::new());
         let mut searched = BTreeSet::new();
         // A version manager's shims need the manager, and the home that holds it.
         let is_usable = |folder: &PathBuf| folder.is_absolute() && !folder.ends_with("shims");
@@ -85,7 +80,7 @@ impl Resolver<'_> {
         }
         let mut listed = BTreeSet::new();
         let all = path.into_iter().chain(own);
-        self.program.own_folders = all.filter(|folder| listed.insert(folder.clone())).collect();
+        self.program.path_folders = all.filter(|folder| listed.insert(folder.clone())).collect();
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use syscalls::Sysno::{self, *};
 use super::paths::{self, CHANGES, LOOKS_UP};
 use crate::lock;
 use crate::protocol::{self, Hold};
-use crate::supervisor::meter::Job;
+use crate::supervisor::meter::MeteredJob;
 use crate::sys::seccomp::Notification;
 
 /// The most memory that a waiting tool may use.
@@ -64,7 +64,7 @@ pub enum Phase {
     Resumed,
 }
 
-pub struct Holder {
+pub struct InputGate {
     hold: Hold,
     pub phase: Phase,
     pub held: Vec<Notification>,
@@ -84,8 +84,8 @@ pub struct Holder {
     last_check: (Duration, Duration, u32),
 }
 
-impl Holder {
-    pub fn new(hold: Hold, job: &Job) -> Result<Self, Errno> {
+impl InputGate {
+    pub fn new(hold: Hold, job: &MeteredJob) -> Result<Self, Errno> {
         // A thread's id must name its folder in `/proc`.
         job.ids_are_ours.then_some(()).ok_or(Errno::SRCH)?;
         // Paths then mean what they do to the tool. The current directory is still the host's `/proc`.
@@ -107,7 +107,7 @@ impl Holder {
     }
 
     /// Gives a new call back, unless it must wait.
-    pub fn pass(&mut self, call: Notification, job: &Job) -> Option<Notification> {
+    pub fn pass(&mut self, call: Notification, job: &MeteredJob) -> Option<Notification> {
         self.was_disturbed |=
             self.last_id.replace(call.id).is_some_and(|last| last.wrapping_add(1) != call.id);
         if self.phase == Phase::Resumed {
@@ -121,7 +121,7 @@ impl Holder {
         Some(call)
     }
 
-    fn could_tell(&mut self, call: &Notification, job: &Job) -> bool {
+    fn could_tell(&mut self, call: &Notification, job: &MeteredJob) -> bool {
         let Some(name) = Sysno::new(call.number as usize) else { return false };
         let is = |table: &[&[(Sysno, u8)]]| {
             table.iter().copied().flatten().find(|row| row.0 == name).map(|row| usize::from(row.1))
@@ -163,7 +163,7 @@ impl Holder {
             && !self.hold.names.is_empty()
     }
 
-    pub fn may_go_on_waiting(&mut self, job: &Job) -> bool {
+    pub fn may_go_on_waiting(&mut self, job: &MeteredJob) -> bool {
         let (readings, now, (at, cpu, restless)) =
             (lock(&job.readings), protocol::now(), self.last_check);
         if now >= at + HOLD_CHECK {
@@ -175,7 +175,7 @@ impl Holder {
     }
 
     /// Returns whether a tool that started now would have seen what this one has.
-    pub fn claim(&mut self, job: &Job) -> bool {
+    pub fn claim(&mut self, job: &MeteredJob) -> bool {
         let was_waiting = !self.held.is_empty() || protocol::now() > self.progress_at + QUIET;
         (self.phase, self.head_start) =
             (Phase::Claimed, was_waiting.then(|| self.progress_at - job.began));

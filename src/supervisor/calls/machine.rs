@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::fs::File;
 use std::io::Read;
 
-use crate::supervisor::meter::Job;
+use crate::supervisor::meter::MeteredJob;
 use crate::sys::seccomp::Notification;
 
 /// What a JVM needs beside its heap, at least.
@@ -12,12 +12,12 @@ const JAVA_OVERHEAD: u64 = 192 << 20;
 /// A JVM asks early, while its list of mappings is far shorter than this.
 const MAX_MAPS_BYTES: u64 = 128 << 10;
 
-fn total(job: &Job) -> u64 {
+fn total(job: &MeteredJob) -> u64 {
     job.limits.memory.min(job.host_at_start.total_memory)
 }
 
 /// The job's `/proc/meminfo`: the lines of the host's, for an empty machine of the budget's size.
-pub fn meminfo(hosts: &str, job: &Job) -> String {
+pub fn meminfo(hosts: &str, job: &MeteredJob) -> String {
     let mut text = String::with_capacity(hosts.len());
     for line in hosts.lines() {
         let Some((key, value)) = line.split_once(':') else { continue };
@@ -33,7 +33,7 @@ pub fn meminfo(hosts: &str, job: &Job) -> String {
     text
 }
 
-pub fn answer_sysinfo(call: &Notification, job: &Job, used: u64) -> rustix::io::Result<()> {
+pub fn answer_sysinfo(call: &Notification, job: &MeteredJob, used: u64) -> rustix::io::Result<()> {
     let mut shown = total(job);
     if is_java(call.thread) {
         // It takes a quarter of its machine for its heap, so it is shown four times the heap that fits.

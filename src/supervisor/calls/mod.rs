@@ -17,8 +17,8 @@ use syscalls::Sysno;
 
 pub use machine::meminfo;
 
-use self::hold::{Holder, Phase};
-use super::meter::{Exits, Job, children, field, pidfd_of, read};
+use self::hold::{InputGate, Phase};
+use super::meter::{Exits, MeteredJob, children, field, pidfd_of, read};
 use crate::lock;
 use crate::protocol::filter::NATIVE;
 use crate::protocol::{Denied, Filter, Handler, Trace};
@@ -46,7 +46,7 @@ pub struct Dispatcher<'a> {
     pub awaited: Exits,
     pub trace: Option<Trace>,
     /// For a tool that was started ahead.
-    pub holder: Option<Holder>,
+    pub gate: Option<InputGate>,
 }
 
 enum Reply {
@@ -84,7 +84,7 @@ impl<'a> Dispatcher<'a> {
             sent_file_size_signal: false,
             awaited: Exits::default(),
             trace,
-            holder: None,
+            gate: None,
         }
     }
 
@@ -97,10 +97,10 @@ impl<'a> Dispatcher<'a> {
         !self.held.is_empty()
     }
 
-    pub fn answer_next(&mut self, job: &Job) -> Result<(), Errno> {
+    pub fn answer_next(&mut self, job: &MeteredJob) -> Result<(), Errno> {
         unless_gone(self.listener.receive().and_then(|call| {
-            let passed = match &mut self.holder {
-                Some(holder) => holder.pass(call, job),
+            let passed = match &mut self.gate {
+                Some(gate) => gate.pass(call, job),
                 None => Some(call),
             };
             passed.map_or(Ok(()), |call| self.answer(call, job))
@@ -108,21 +108,21 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Lets a tool that was started ahead go on.
-    pub fn resume(&mut self, job: &Job) -> Result<(), Errno> {
-        if let Some(holder) = &mut self.holder {
-            holder.phase = Phase::Resumed;
-            self.held.append(&mut holder.held);
+    pub fn resume(&mut self, job: &MeteredJob) -> Result<(), Errno> {
+        if let Some(gate) = &mut self.gate {
+            gate.phase = Phase::Resumed;
+            self.held.append(&mut gate.held);
         }
         self.retry_held(job)
     }
 
-    pub fn retry_held(&mut self, job: &Job) -> Result<(), Errno> {
+    pub fn retry_held(&mut self, job: &MeteredJob) -> Result<(), Errno> {
         std::mem::take(&mut self.held)
             .into_iter()
             .try_for_each(|call| unless_gone(self.answer(call, job)))
     }
 
-    fn answer(&mut self, call: Notification, job: &Job) -> Result<(), Errno> {
+    fn answer(&mut self, call: Notification, job: &MeteredJob) -> Result<(), Errno> {
         self.trace.iter_mut().for_each(|trace| trace::record(trace, &call));
         match self.reply(&call, job) {
             Reply::Continue => self.listener.answer(&call, None),
@@ -150,7 +150,7 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    fn reply(&mut self, call: &Notification, job: &Job) -> Reply {
+    fn reply(&mut self, call: &Notification, job: &MeteredJob) -> Reply {
         let Notification { number, arguments, .. } = *call;
         let decision = self.filter.decide(NATIVE, number, arguments);
         match Handler::from_return_value(decision) {
@@ -231,7 +231,7 @@ fn unless_gone(answered: Result<(), Errno>) -> Result<(), Errno> {
 }
 
 /// Where `/dev/stdout` and `/dev/fd` would dangle, gives the process a copy of its own descriptor.
-fn reopen_own(call: &Notification, job: &Job) -> Option<Reply> {
+fn reopen_own(call: &Notification, job: &MeteredJob) -> Option<Reply> {
     let index = usize::from(i64::from(call.number) == libc::SYS_openat);
     // A stream is no folder, and `cp` asks whether its target is one.
     if call.arguments[index + 1] as i32 & libc::O_DIRECTORY != 0 {

@@ -35,7 +35,7 @@ pub fn detach(process: &Detached, keep: &[BorrowedFd<'_>]) -> Result<(), Failure
         .during(Step::Supervise)
 }
 
-struct Launcher {
+struct LauncherProcess {
     requests: Channel,
     service: ServiceStatus,
 }
@@ -63,7 +63,7 @@ pub fn serve(process: &Detached) -> io::Result<()> {
         rustix::thread::CapabilitySet::from_bits_retain(capabilities),
     )?;
     let service_pidfd = pidfd(parent)?;
-    let launcher = Launcher { requests, service };
+    let launcher = LauncherProcess { requests, service };
     launcher.requests.send(&protocol::version(), &[])?;
 
     loop {
@@ -96,7 +96,7 @@ pub fn serve(process: &Detached) -> io::Result<()> {
     }
 }
 
-impl Launcher {
+impl LauncherProcess {
     /// Returns a pipe that closes when the spare has taken a request.
     fn fork_spare(&self) -> io::Result<OwnedFd> {
         let (taken, while_idle) = pipe_with(PipeFlags::CLOEXEC)?;

@@ -16,7 +16,7 @@ use super::host::Host;
 use super::processes::TO_THE_BACK;
 use super::roll::Roll;
 use super::verdict::{BUFFERS_PER_OBJECT, Usage};
-use super::watchdog::Job;
+use super::watchdog::MeteredJob;
 use super::{MIB, cores};
 use crate::lock;
 use crate::protocol::{Channel, Failure, Limit, Order, Tally};
@@ -38,7 +38,7 @@ const DEFIANCE: Duration = Duration::from_millis(4);
 const MAX_LOOKS_GIVEN: u32 = 8;
 
 pub struct Brake {
-    job: Arc<Job>,
+    job: Arc<MeteredJob>,
     /// These lead to init, and to the supervisor's main thread.
     link: Channel,
     reporter: Channel,
@@ -69,7 +69,7 @@ pub fn time_to_take(bytes: u64) -> Duration {
 }
 
 impl Brake {
-    pub fn new(job: Arc<Job>, link: Channel, reporter: Channel) -> io::Result<Self> {
+    pub fn new(job: Arc<MeteredJob>, link: Channel, reporter: Channel) -> io::Result<Self> {
         let disk_room = Tally { bytes: job.limits.disk, entries: job.limits.files, ..Tally::NONE };
         let memory_room = if job.in_cgroup { u64::MAX } else { job.limits.memory };
         let usage = Usage { memory_room, disk_room, ..Usage::default() };

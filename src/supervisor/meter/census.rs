@@ -13,7 +13,7 @@ use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use super::network::Network;
 use super::processes::Process;
-use super::watchdog::Job;
+use super::watchdog::MeteredJob;
 use super::{KIB, field, pidfd_of, read, unless_gone};
 use crate::lock;
 use crate::protocol::Tally;
@@ -76,16 +76,8 @@ pub struct Census {
     pub has_shared_mappings: bool,
 }
 
-/// The part of the kernel's totals that the job's descriptors explain.
-#[derive(Default)]
-struct SeenSockets {
-    unix_sockets: u64,
-    tcp_bytes: u64,
-    may_be_unix: bool,
-}
-
 struct Taker<'a> {
-    job: &'a Job,
+    job: &'a MeteredJob,
     is_deep: bool,
     census: Census,
     /// The scratch mounts' devices.
@@ -97,7 +89,7 @@ struct Taker<'a> {
     sockets: Vec<(u32, i32)>,
 }
 
-pub fn take(job: &Job, processes: &[Process], is_deep: bool) -> io::Result<Census> {
+pub fn take(job: &MeteredJob, processes: &[Process], is_deep: bool) -> io::Result<Census> {
     let scratch = job
         .folders
         .scratch
@@ -114,11 +106,11 @@ pub fn take(job: &Job, processes: &[Process], is_deep: bool) -> io::Result<Censu
     }
     let sockets_before = taker.all_sockets()?;
     processes.iter().try_for_each(|process| taker.count_descriptors(process))?;
-    let seen = taker.count_sockets(sockets_before.min(taker.all_sockets()?));
+    let (seen, may_be_unix) = taker.count_sockets(sockets_before.min(taker.all_sockets()?));
     if let Some(lowest) = &job.network {
         let grown = lock(lowest).grown_to(Network::of(job.init)?);
         // Only a Unix socket keeps a closed one alive. A network of the job's own has an exact count.
-        if seen.may_be_unix && !job.has_own_network {
+        if may_be_unix && !job.has_own_network {
             taker.census.network.unix_sockets =
                 grown.unix_sockets.saturating_sub(seen.unix_sockets);
         }
@@ -183,28 +175,27 @@ impl Taker<'_> {
         Ok(field(&counters.transpose()?.unwrap_or_default(), "sockets: used"))
     }
 
-    fn count_sockets(&mut self, all: u64) -> SeenSockets {
-        let Job { ids_are_ours, network, .. } = self.job;
+    /// Returns the part of the kernel's totals that they explain, and whether any may be a Unix socket.
+    fn count_sockets(&mut self, all: u64) -> (Network, bool) {
+        let MeteredJob { ids_are_ours, network, .. } = self.job;
         let may_ask = *ids_are_ours && (self.sockets.len() > FEW_SOCKETS || network.is_some());
-        let mut seen = SeenSockets::default();
+        let (mut seen, mut has_unknown) = (Network::default(), false);
         for &(process, number) in &self.sockets {
             let Some((kind, bytes)) = may_ask.then(|| inspect_socket(process, number)).flatten()
             else {
                 self.census.buffers += FULL_SOCKET_BYTES;
-                seen.may_be_unix = true;
+                has_unknown = true;
                 continue;
             };
             self.census.buffers += bytes + EMPTY_SOCKET_BYTES;
             match kind {
-                (AddressFamily::UNIX, _) => {
-                    (seen.may_be_unix, seen.unix_sockets) = (true, seen.unix_sockets + 1)
-                }
+                (AddressFamily::UNIX, _) => seen.unix_sockets += 1,
                 (_, Some(ipproto::TCP)) => seen.tcp_bytes += bytes,
                 _ => {}
             }
         }
         self.census.unseen_sockets = all.saturating_sub(self.sockets.len() as u64);
-        seen
+        (seen, has_unknown || seen.unix_sockets > 0)
     }
 
     fn count_mappings(&mut self, process: &Path) {
@@ -232,7 +223,7 @@ impl Taker<'_> {
     }
 
     fn count_workspace(&mut self) -> io::Result<()> {
-        let Job { folders, limits, provided, .. } = self.job;
+        let MeteredJob { folders, limits, provided, .. } = self.job;
         if let Some((copy, at_first)) = &folders.stdin {
             self.census.disk.bytes +=
                 (fs::fstat(copy)?.st_blocks as u64 * 512).saturating_sub(*at_first);

@@ -33,7 +33,7 @@ pub use exits::Exits;
 pub use host::Host;
 pub use network::Network;
 pub use processes::children;
-pub use watchdog::{FIRST_LOOK, Job, Readings, Watchdog};
+pub use watchdog::{FIRST_LOOK, MeteredJob, Readings, Watchdog};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;

@@ -38,7 +38,7 @@ const LARGEST_SHARE: u32 = 60;
 const DESCRIPTORS: i32 = 1000;
 
 /// The job to measure.
-pub struct Job {
+pub struct MeteredJob {
     pub began: Duration,
     pub host_at_start: Host,
     pub limits: Limits,
@@ -59,7 +59,7 @@ pub struct Job {
     pub exits: Mutex<Exits>,
 }
 
-impl Job {
+impl MeteredJob {
     pub fn is_in_workspace(&self, path: &[u8]) -> bool {
         self.workspace_paths
             .iter()
@@ -112,7 +112,7 @@ pub struct Watchdog {
 
 impl Watchdog {
     /// `link` leads to init.
-    pub fn start(job: Arc<Job>, link: Channel) -> io::Result<Self> {
+    pub fn start(job: Arc<MeteredJob>, link: Channel) -> io::Result<Self> {
         // Once there are threads, growing the table of descriptors stalls them all for a while.
         let _ = rustix::io::fcntl_dupfd_cloexec(&link, DESCRIPTORS);
         let (verdict, reporter) = Channel::pair()?;
@@ -148,7 +148,7 @@ impl Watchdog {
 }
 
 /// Returns only when a limit is crossed, or the job cannot be measured.
-fn watch(job: &Arc<Job>, brake: &Brake) -> io::Result<Limit> {
+fn watch(job: &Arc<MeteredJob>, brake: &Brake) -> io::Result<Limit> {
     let (limits, cores, in_cgroup) = (job.limits, cores(), job.in_cgroup);
     let (page_size, workspace_is_tmpfs) =
         (crate::sys::process::page_size(), job.folders.workspace_is_tmpfs);
@@ -241,7 +241,7 @@ fn jittered(wait: Duration) -> Duration {
     wait / 1024 * (896 + u32::from(random[0]))
 }
 
-fn start_censuses(job: Arc<Job>) -> io::Result<Thread> {
+fn start_censuses(job: Arc<MeteredJob>) -> io::Result<Thread> {
     let scanner = thread::current();
     let count = move || {
         let mut answered = 0;
@@ -270,7 +270,7 @@ fn start_censuses(job: Arc<Job>) -> io::Result<Thread> {
 }
 
 struct Sampler<'a> {
-    job: &'a Job,
+    job: &'a MeteredJob,
     brake: &'a Brake,
     scanner: Scanner,
     pages: PageCounter,
@@ -279,7 +279,7 @@ struct Sampler<'a> {
 
 impl Sampler<'_> {
     fn take(&mut self, due: Instant, allocated: u64, last: LastScan) -> io::Result<Sample> {
-        let (Job { folders, limits, .. }, usage) = (self.job, last.usage);
+        let (MeteredJob { folders, limits, .. }, usage) = (self.job, last.usage);
         let (census, census_is_exact) = match &lock(&self.job.readings).census {
             CensusState { latest: Some((census, answered)), asked, .. } => {
                 ((*census)?, answered == asked)

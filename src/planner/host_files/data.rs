@@ -7,13 +7,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use rustix::fs::FileType;
+
 use crate::error::{Error, ErrorKind, Result};
-use crate::planner::environment::table::Data;
+use crate::planner::environment::table::{Data, Mentions};
 use crate::planner::prefix;
 use crate::planner::view::{Entry, FileView, Route, if_present, list, matches};
 
 const MAX_ENTRIES: usize = 100_000;
 const MAX_DEPTH: usize = 32;
+/// In a folder that is shown already, links are looked for this far down, as in `fonts/truetype`. All
+/// that packages install would take too long.
+const SHOWN_DEPTH: usize = 1;
 const MAX_COPIED_BYTES: u64 = 64 << 20;
 /// Past this many mounts, it is cheaper to show a folder and hide the few other files in it.
 const MANY_MOUNTS: usize = 32;
@@ -91,10 +96,12 @@ impl<'a> Finder<'a> {
         if paths().any(is_kernels) || self.view.conceals(&route.real) {
             return Ok(false);
         }
+        let is_searched_enough = depth > SHOWN_DEPTH && self.view.covers(&route.real);
         if route.is_file {
             let entry = self.file(&route.real)?;
             self.view.extend(entry);
-        } else if route.is_folder && self.searched.insert(route.real.clone()) {
+        } else if route.is_folder && !is_searched_enough && self.searched.insert(route.real.clone())
+        {
             let contents = self.classify(route, data, patterns, depth)?;
             let is_cheaper_whole = contents.data.len() > MANY_MOUNTS.max(contents.others.len());
             if is_cheaper_whole && !contents.must_mount_singly {
@@ -164,11 +171,13 @@ impl<'a> Finder<'a> {
             let limits = format!("it has over {MAX_ENTRIES} entries or {MAX_DEPTH} levels");
             return Err(io::Error::other(limits));
         }
-        // In a folder that is shown already, only links can lead to something new. They are looked
-        // for down to `fonts/truetype`, as all that packages install would take too long.
-        let enters_folders = !is_shown || depth == 0;
-        for (name, kind) in entries.into_iter().filter(|(_, kind)| enters_folders || !kind.is_dir())
-        {
+        // In a folder that is shown already, only links and files that name others lead to something new.
+        let matters = |kind: &FileType| match kind {
+            FileType::Directory => depth < SHOWN_DEPTH,
+            FileType::RegularFile => data.mentions != Mentions::Nothing,
+            _ => true,
+        };
+        for (name, kind) in entries.into_iter().filter(|(_, kind)| !is_shown || matters(kind)) {
             let path = folder.real.join(&name);
             let (is_data, below) = step(&patterns, data, &name);
             if kind.is_symlink() {

@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     round_trip::<Notice>(data);
     round_trip::<Order>(data);
     if let Some(Request::Launch(launch)) = round_trip(data) {
-        for filter in launch.plan.filters.iter().chain(&launch.traced_filter) {
+        for filter in launch.plan.filter.iter().chain(&launch.traced_filter) {
             filter.decide(0, 0, [0; 6]);
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Read `init::main` and `tool::spawn` first. Each is the list of its steps, and no step's
 //! failure is survived, so the tool starts fully confined or not at all.
-#![allow(missing_docs, reason = "public only through `internal`")]
+#![allow(missing_docs, reason = "not part of the API")]
 
 mod bwrap;
 mod handle;

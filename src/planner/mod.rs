@@ -1,5 +1,5 @@
 //! From a [`Policy`](crate::Policy) to a plan. This reads the host and changes nothing.
-#![allow(missing_docs, reason = "public only through `internal`")]
+#![allow(missing_docs, reason = "not part of the API")]
 
 mod blueprint;
 mod bpf;

@@ -1,5 +1,5 @@
 //! Sizes, counts and durations as people type them, for flags and policy files alike.
-#![allow(missing_docs, reason = "public only through `internal`")]
+#![allow(missing_docs, reason = "not part of the API")]
 
 use std::fmt;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Every type that crosses a process, and the channel that carries them.
 //!
 //! Every socket here is close-on-exec, so no code of the tool ever holds one.
-#![allow(missing_docs, reason = "public only through `internal`")]
+#![allow(missing_docs, reason = "not part of the API")]
 
 mod channel;
 mod failure;

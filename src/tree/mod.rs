@@ -1,6 +1,6 @@
 //! Walking, counting and removing a tree that a hostile tool made.
 
-#![allow(missing_docs, reason = "public only through `internal`")]
+#![allow(missing_docs, reason = "not part of the API")]
 
 mod remove;
 mod tally;

@@ -181,12 +181,14 @@ pub fn apply_policy(view: &mut FileView, policy: &Policy) -> Result<Vec<PathBuf>
 fn hidden_route(view: &FileView, path: &Path) -> Result<Option<Route>> {
     let refuse =
         |why| Err(Error::new(ErrorKind::InvalidPolicy, format!("cannot hide {path:?}: {why}")));
-    let is_pattern = path.as_os_str().as_bytes().contains(&b'*');
-    let first =
-        path.to_str().and_then(|list| list.split_once(',')).map(|(first, _)| Path::new(first));
+    let is_pattern_or_list = |missing: &Path| {
+        let name = missing.file_name().unwrap_or_default().to_string_lossy();
+        name.contains('*')
+            || name.split_once(',').is_some_and(|(first, _)| missing.with_file_name(first).exists())
+    };
     match view.find(path).cannot_at(ErrorKind::InvalidPolicy, "hide", path)? {
         _ if path.as_os_str().is_empty() => refuse("the path is empty"),
-        None if is_pattern || first.is_some_and(Path::exists) => {
+        None if path.ancestors().take_while(|part| !part.exists()).any(is_pattern_or_list) => {
             refuse("it does not exist, and hide takes no pattern or list")
         }
         found => Ok(found),

@@ -3,7 +3,6 @@
 
 mod blueprint;
 mod bpf;
-pub mod braces;
 pub mod cgroup;
 mod describe;
 pub mod elf;

@@ -1,89 +1,68 @@
 //! Patterns for the names of files.
-//!
-//! Each part of a path is matched alone, so no name that a tool chooses makes a match slow.
 
-use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::Path;
 
-use glob::Pattern;
-
-use super::name::MAX_BYTES;
-use crate::planner::braces;
+use globset::{GlobBuilder, GlobSet};
+use regex_automata::meta::Regex;
 
 pub const GLOB_CHARACTERS: [char; 4] = ['*', '?', '[', '{'];
 
 /// As in a shell, it matches a name that starts with a dot only if it spells that dot.
 #[derive(Debug, Clone)]
-pub struct Glob(Vec<Vec<Part>>);
-
-#[derive(Debug, Clone)]
-enum Part {
-    Name(Pattern),
-    /// `**`: any number of folders, or at the end, of any names.
-    Deep,
+pub struct Glob {
+    whole: Regex,
+    /// The parts, and the choices in braces, that start with a dot.
+    dot_parts: GlobSet,
+    most_folders: usize,
 }
 
 impl Glob {
     /// `None` for a plain name. One that does not parse, such as `a[1.txt`, can only be meant as a name.
     pub fn parse(text: &Path) -> Option<Self> {
-        let text = text.to_string_lossy();
-        (text.contains(GLOB_CHARACTERS) && text.len() <= MAX_BYTES).then_some(())?;
-        let parts = |text: Vec<u8>| {
-            let text = String::from_utf8(text).ok()?;
-            let mut parts: Vec<_> = text.split('/').map(Part::parse).collect::<Option<_>>()?;
-            if let Some(Part::Deep) = parts.last() {
-                parts.extend(Part::parse("*"));
-            }
-            Some(parts)
-        };
-        braces::expand(text.as_bytes())?.into_iter().map(parts).collect::<Option<_>>().map(Self)
+        let text = Some(text.to_string_lossy()).filter(|text| text.contains(GLOB_CHARACTERS))?;
+        let whole = GlobBuilder::new(&text).literal_separator(true).build().ok()?;
+        let choices =
+            text.split(['{', ',']).skip(1).filter_map(|rest| rest.split(['}', '/']).next());
+        let parts =
+            text.split('/').map(String::from).chain(choices.map(|start| format!("{start}*")));
+        let dot_parts =
+            parts.filter(|part| part.starts_with('.')).flat_map(|part| globset::Glob::new(&part));
+        Some(Self {
+            whole: Regex::new(&by_character(whole.regex())?).ok()?,
+            dot_parts: GlobSet::new(dot_parts).unwrap_or_default(),
+            most_folders: if text.contains("**") { usize::MAX } else { text.matches('/').count() },
+        })
     }
 
     pub fn matches(&self, name: &Path) -> bool {
-        self.0.iter().any(|parts| places_after(parts, name).contains(&parts.len()))
+        self.whole.is_match(&*name.to_string_lossy()) && self.spells_dots_of(name)
     }
 
     pub fn may_match_below(&self, folder: &Path) -> bool {
-        self.0.iter().any(|parts| places_after(parts, folder).iter().any(|at| *at < parts.len()))
+        folder.iter().count() <= self.most_folders && self.spells_dots_of(folder)
     }
-}
 
-/// How many of `parts` can have been used up by `path`.
-fn places_after(parts: &[Part], path: &Path) -> Vec<usize> {
-    let past_deep = |at: usize| {
-        at..=at + parts[at..].iter().take_while(|part| matches!(part, Part::Deep)).count()
-    };
-    path.iter().fold(Vec::from_iter(past_deep(0)), |places, name| {
-        let name = name.to_string_lossy();
-        let spells = |part: &Part| {
-            matches!(part, Part::Name(it) if it.as_str().starts_with('.') && it.matches(&name))
+    fn spells_dots_of(&self, name: &Path) -> bool {
+        let is_spelled = |part: &OsStr| {
+            !part.as_encoded_bytes().starts_with(b".") || self.dot_parts.is_match(part)
         };
-        if name.starts_with('.') && !parts.iter().any(spells) {
-            return Vec::new();
-        }
-        let next = places.into_iter().filter_map(|at| match parts.get(at)? {
-            Part::Deep => Some(at),
-            Part::Name(pattern) => pattern.matches(&name).then_some(at + 1),
-        });
-        Vec::from_iter(BTreeSet::from_iter(next.flat_map(past_deep)))
-    })
+        name.iter().all(is_spelled)
+    }
 }
 
-impl Part {
-    /// `Pattern` lacks three of a shell's spellings: `\c`, `[^c]`, and `**` inside a name.
-    fn parse(text: &str) -> Option<Self> {
-        if text == "**" {
-            return Some(Self::Deep);
+/// `globset` makes an expression for bytes, in which `?` would match half of an `é`.
+fn by_character(for_bytes: &str) -> Option<String> {
+    let (mut rest, mut text) = (for_bytes.strip_prefix("(?-u)")?, b"(?s)".to_vec());
+    while let Some((plain, escaped)) = rest.split_once('\\') {
+        text.extend(plain.as_bytes());
+        let (escape, after) =
+            escaped.split_at_checked(if escaped.starts_with('x') { 3 } else { 1 })?;
+        match escape.strip_prefix('x') {
+            Some(hex) => text.push(u8::from_str_radix(hex, 16).ok()?),
+            None => text.extend([b"\\", escape.as_bytes()].concat()),
         }
-        let (mut spelled, mut rest) = (String::new(), text.chars());
-        while let Some(next) = rest.next() {
-            match next {
-                '\\' => spelled += &Pattern::escape(&rest.next()?.to_string()),
-                '^' if spelled.ends_with('[') => spelled.push('!'),
-                '*' if spelled.ends_with('*') => {}
-                _ => spelled.push(next),
-            }
-        }
-        Pattern::new(&spelled).ok().map(Self::Name)
+        rest = after;
     }
+    Some(String::from_utf8(text).ok()? + rest)
 }

@@ -202,6 +202,7 @@ fn patterns_read_as_in_a_shell() {
         ("p-?", "p-a p-é"),
         ("[éb]", "b é"),
         ("[^b]", "é"),
+        ("{[a,b],[à-ê]}", "b é"),
         ("{.a,b,p-{a,ab}}", ".a b p-a p-ab"),
         (r"c\*", "c*"),
         ("p**b", "p-ab"),

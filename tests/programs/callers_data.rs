@@ -239,16 +239,18 @@ fn large_folder_of_data_keeps_its_dot_files_out_and_its_links_whole() {
 }
 
 #[test]
-fn data_that_was_cloned_or_linked_into_a_tools_folder_comes_whole() {
+fn clone_in_a_tools_folder_comes_whole_and_its_links_do_not_leave_it() {
     let scratch = Scratch::new();
-    scratch.link("me/.pandoc/filters/own.lua", &scratch.at("dotfiles/own.filter"));
-    let seen =
-        ["me/.pandoc/templates/default.html5", "me/texmf/tex/own/logo.pdf", "dotfiles/own.filter"];
+    scratch.link("me/texmf/tex/own/id", &scratch.at("me/.ssh/id"));
+    scratch.link("me/texmf/tex/own/all", &scratch.at("me/documents"));
+    scratch.link("me/.pandoc/filters/own.lua", &scratch.at("me/.ssh/id"));
+    let seen = ["me/.pandoc/templates/default.html5", "me/texmf/tex/own/logo.pdf"];
     let unseen = [
         "me/.pandoc/templates/.git/config",
         "me/texmf/tex/own/.git/config",
         "me/texmf/tex/app/manage.py",
-        "dotfiles/other",
+        "me/.ssh/id",
+        "me/documents/letter",
     ];
     assert_reads(&scratch, &[], &seen, &unseen);
 }
@@ -256,7 +258,7 @@ fn data_that_was_cloned_or_linked_into_a_tools_folder_comes_whole() {
 #[test]
 fn lists_are_split_as_their_tools_split_them() {
     let scratch = Scratch::new();
-    let variables = ["TEXINPUTS=@/styles/{a,b/{c,d}}:", "XML_CATALOG_FILES=@/a.xml file://@/b.xml"];
+    let variables = ["TEXINPUTS=@/styles/{a,b/{c,d}};", "XML_CATALOG_FILES=@/a.xml file://@/b.xml"];
     let seen = ["styles/a/a.sty", "styles/b/d/d.sty", "a.xml", "b.xml"];
     assert_reads(&scratch, &variables, &seen, &["styles/contract.pdf"]);
     let printed = sh(&scratch, "", &variables, "echo $TEXINPUTS $XML_CATALOG_FILES");

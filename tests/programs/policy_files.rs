@@ -137,6 +137,8 @@ fn hide_that_would_hide_all_or_nothing_by_mistake_is_refused() {
     ] {
         scratch.as_caller("run", options, &["HOME=/"]).arg("true").ran().fails(125, message);
     }
+    scratch.folder("shown,*");
+    scratch.run("--hide shown,*/absent", &["true"]).ok();
 }
 
 #[test]

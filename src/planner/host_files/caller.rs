@@ -1,5 +1,6 @@
 //! Applies the [`table`] to this caller: its variables, the data that they name, and its home.
 
+mod braces;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};

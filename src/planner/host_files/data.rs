@@ -15,6 +15,8 @@ use crate::planner::prefix;
 use crate::planner::view::{Entry, FileView, Route, if_present, list, matches};
 
 const MAX_ENTRIES: usize = 100_000;
+/// For a folder that is data as a whole, such as a tree of TeX Live.
+const MAX_WHOLE_ENTRIES: usize = 1_000_000;
 const MAX_DEPTH: usize = 32;
 /// In a folder that is shown already, links are looked for this far down, as in `fonts/truetype`. All
 /// that packages install would take too long.
@@ -48,6 +50,7 @@ pub struct Finder<'a> {
     /// A root caller's tool is another user, who can read only what everyone can.
     is_root: bool,
     searched: BTreeSet<PathBuf>,
+    clones: Vec<PathBuf>,
     entries: usize,
     copied: u64,
 }
@@ -60,6 +63,7 @@ impl<'a> Finder<'a> {
             folders: Vec::new(),
             is_root: rustix::process::geteuid().is_root(),
             searched: BTreeSet::new(),
+            clones: Vec::new(),
             entries: 0,
             copied: 0,
         }
@@ -153,10 +157,13 @@ impl<'a> Finder<'a> {
         let entries = list(&folder.real)?;
         self.entries += entries.len();
         let is_shown = self.view.covers(&folder.real);
-        // People clone templates and packages into a tool's folder. A link may lead to any clone.
-        let may_be_clone = is_whole(patterns) && !self.searched.contains(&folder.real);
+        // People clone templates and packages into a tool's folder. A link may lead to any project.
         let names = entries.iter().map(|(name, _)| &**name);
-        let marks = names.filter(|name| !may_be_clone || *name != ".git");
+        let is_clone = is_whole(patterns)
+            && !self.searched.contains(&folder.real)
+            && names.clone().any(|name| name == ".git");
+        self.clones.extend(is_clone.then(|| folder.real.clone()));
+        let marks = names.filter(|name| !is_clone || *name != ".git");
         let is_private = !is_shown && prefix::is_private_with(&folder.real, marks);
         let mut patterns = patterns.to_vec();
         if is_private {
@@ -167,8 +174,9 @@ impl<'a> Finder<'a> {
         }
         let is_closed = !is_shown && self.size_if_closed(&folder.real, 0o005)?.is_some();
         let mut contents = Contents { must_mount_singly: is_closed, ..Contents::default() };
-        if self.entries > MAX_ENTRIES && !is_whole(&patterns) && !is_shown || depth > MAX_DEPTH {
-            let limits = format!("it has over {MAX_ENTRIES} entries or {MAX_DEPTH} levels");
+        let most = if is_whole(&patterns) { MAX_WHOLE_ENTRIES } else { MAX_ENTRIES };
+        if self.entries > most && !is_shown || depth > MAX_DEPTH {
+            let limits = format!("it has over {most} entries or {MAX_DEPTH} levels");
             return Err(io::Error::other(limits));
         }
         // In a folder that is shown already, only links and files that name others lead to something new.
@@ -185,10 +193,15 @@ impl<'a> Finder<'a> {
                     true => self.view.find_listed(folder, &name, kind)?,
                     false => None,
                 };
-                // A link's name says nothing about a file of another kind at its end.
+                // A link's name says nothing about a file of another kind at its end. And a clone's
+                // links are a stranger's, so they may not leave it.
+                let leaves = |target: &Route, clone: &PathBuf| {
+                    path.starts_with(clone) && !target.real.starts_with(clone)
+                };
                 let fits = |target: &Route| match target.is_folder {
+                    _ if self.clones.iter().any(|clone| leaves(target, clone)) => false,
                     true => !below.is_empty(),
-                    false => is_data && (is_whole(&patterns) || is_same_kind(&path, &target.real)),
+                    false => is_data && is_same_kind(&path, &target.real),
                 };
                 if let Some(target) = target.filter(fits)
                     && self.show_at(&target, data, &below, depth + 1)?
@@ -240,6 +253,8 @@ fn patterns(data: &Data) -> Vec<Pattern> {
 fn step(patterns: &[Pattern], data: &Data, name: &OsStr) -> (bool, Vec<Pattern>) {
     let (name, lower) = (name.as_bytes(), name.as_bytes().to_ascii_lowercase());
     let is_plain = !name.starts_with(b".") && name != b"node_modules";
+    // A Mac leaves these beside every file, and hiding each would take a mount.
+    let is_litter = name.starts_with(b"._") || name == b".DS_Store";
     let fits = |pattern| matches(pattern, name) || matches(pattern, &lower);
     let (mut is_data, mut below) = (false, Vec::new());
     for pattern in patterns {
@@ -248,7 +263,7 @@ fn step(patterns: &[Pattern], data: &Data, name: &OsStr) -> (bool, Vec<Pattern>)
             Some((first, rest)) if fits(first) => below.push(Pattern { rest, ..*pattern }),
             Some(_) => {}
             None => {
-                is_data |= if is_everything { is_plain } else { fits(pattern.rest) };
+                is_data |= if is_everything { is_plain || is_litter } else { fits(pattern.rest) };
                 below.extend((is_plain && (is_everything || data.deep)).then_some(*pattern));
             }
         }

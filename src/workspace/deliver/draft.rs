@@ -42,12 +42,12 @@ impl OldFile {
     fn pass_rights_to(&self, file: &File) -> Result<(), Errno> {
         // The folder's default list must not stand in for the old file's.
         let _ = fs::fremovexattr(file, ACL);
-        let is_same_group = fs::fchown(file, None, Some(Gid::from_raw(self.stat.st_gid))).is_ok()
-            && (self.acl.is_empty()
-                || fs::fsetxattr(file, ACL, &self.acl, XattrFlags::empty()).is_ok());
+        let has_group = fs::fchown(file, None, Some(Gid::from_raw(self.stat.st_gid))).is_ok();
+        let has_acl =
+            self.acl.is_empty() || fs::fsetxattr(file, ACL, &self.acl, XattrFlags::empty()).is_ok();
         let mode = self.stat.st_mode & 0o666;
         // Any other group gets no more than everyone has.
-        let mode = if is_same_group { mode } else { mode & (0o606 | (mode & 0o006) << 3) };
+        let mode = if has_group && has_acl { mode } else { mode & (0o606 | (mode & 0o006) << 3) };
         fs::fchmod(file, Mode::from_raw_mode(mode))?;
         let _ = fs::fchown(file, Some(Uid::from_raw(self.stat.st_uid)), None);
         Ok(())

@@ -78,12 +78,7 @@ fn stem(name: &OsStr) -> &OsStr {
 }
 
 fn escape(name: &OsStr) -> OsString {
-    let escaped = name.as_bytes().iter().flat_map(|&byte| match byte {
-        b'\\' => vec![byte; 2],
-        _ if b"*?[]{}".contains(&byte) => vec![b'[', byte, b']'],
-        _ => vec![byte],
-    });
-    OsString::from_vec(escaped.collect())
+    globset::escape(&name.to_string_lossy()).replace('\\', "\\\\").into()
 }
 
 /// In one pass, so that a file's name is never read as a template.

@@ -6,11 +6,11 @@ use std::ops::Bound::{Included, Unbounded};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use super::Caller;
+use super::{Caller, braces};
 use crate::error::Result;
 use crate::planner::environment::table::{self, Data, Syntax};
 use crate::planner::view::{inside, matches};
-use crate::planner::{Environment, HOME, WORK, braces};
+use crate::planner::{Environment, HOME, WORK};
 
 impl Caller<'_> {
     pub(super) fn variables(&mut self, environment: &mut Environment) -> Result<()> {
@@ -71,8 +71,7 @@ impl Caller<'_> {
             Syntax::Addresses => (b" \t\n", b"file://"),
             _ => (b":", b""),
         };
-        let flat =
-            (syntax == Syntax::Tex).then(|| without_inner_braces(value.as_bytes())).flatten();
+        let flat = (syntax == Syntax::Tex).then(|| braces::flatten(value.as_bytes())).flatten();
         let mut respelled = Vec::new();
         for piece in flat
             .as_deref()
@@ -132,16 +131,6 @@ impl Caller<'_> {
         };
         Ok(is_shown.then(|| [moved.as_os_str(), end.as_ref()].join(OsStr::new("")).into()))
     }
-}
-
-/// Turns TeX's `a/{b,c}` into `{a/b:a/c}`, in which each word is a whole path. `None` leaves it as it is.
-fn without_inner_braces(value: &[u8]) -> Option<Vec<u8>> {
-    (value.contains(&b'{') && memchr::memmem::find(value, b"${").is_none()).then_some(())?;
-    let commas = value.iter().map(|&byte| if b":;".contains(&byte) { b',' } else { byte });
-    let list = braces::expand(&[&b"{"[..], &Vec::from_iter(commas), b"}"].concat())?.join(&b':');
-    // The braces keep `$TEXMF/tex` right. But a `:` stands for the default path only outside them.
-    let has_default = value.starts_with(b":") || value.ends_with(b":");
-    Some(if has_default { list } else { [b"{", &list[..], b"}"].concat() })
 }
 
 fn is_below_here(path: &Path) -> bool {

@@ -32,6 +32,7 @@ pub use crate::planner::{cgroup, shim};
 pub use crate::policy::units;
 pub use crate::protocol::WORK;
 pub use crate::sys::{descriptors::claim_inherited, process::is_ignored};
+pub use crate::workspace::OldFile;
 
 use crate::{Command, Delivery, Error, ErrorKind, Replace, Result, Sandbox, Stdio, Wanted};
 

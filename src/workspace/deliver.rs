@@ -2,7 +2,7 @@
 
 mod draft;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,6 +15,7 @@ use rustix::io::Errno;
 
 pub use draft::OldFile;
 
+use super::name::original_of;
 use super::{Backing, Name, Wanted, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::tree::FOLDER;
@@ -101,30 +102,35 @@ impl Delivery {
         let target = self.open_target(kept).cannot_at(kind, "open the output folder", folder)?;
         let named: BTreeSet<_> = self.outputs.iter().map(|wanted| &wanted.name).collect();
         let mut planned = Vec::new();
-        for name in names {
+        let all = BTreeMap::from_iter(names.iter().map(|name| (name.as_path(), name)));
+        for name in &names {
             let may_replace = self.replace == Replace::Always
-                || (self.replace == Replace::Named && named.contains(&name));
+                || (self.replace == Replace::Named && named.contains(name));
             let path = folder.join(name.as_path());
-            let old = old_file(target.as_fd(), &name, &path)?;
+            let old = old_file(target.as_fd(), name, &path)?;
             let way = match &old {
                 // With a kept workspace as the output folder, the file is in its place already.
-                Some(old) if kept.is_some_and(|kept| kept.is_output(&name, &old.stat)) => {
+                Some(old) if kept.is_some_and(|kept| kept.is_output(name, &old.stat)) => {
                     Way::InPlace
                 }
                 Some(_) if !may_replace => return Err(exists(&path).into()),
                 Some(old) if empty == Empty::Fill && is_empty_file(&old.stat) => Way::Fill,
                 _ => {
-                    check_writable(target.as_fd(), &name).cannot_at(kind, "deliver", &path)?;
-                    Way::Publish { old, may_replace }
+                    check_writable(target.as_fd(), name).cannot_at(kind, "deliver", &path)?;
+                    // A backup must be as private as the file that was edited.
+                    let edited = original_of(name.as_path()).and_then(|path| all.get(path));
+                    let edited =
+                        edited.and_then(|name| old_file(target.as_fd(), name, &path).ok()?);
+                    Way::Publish { old: old.or(edited), may_replace }
                 }
             };
             planned.push((name, path, way));
         }
         for (name, path, way) in planned {
-            let source = open(&name)?;
+            let source = open(name)?;
             let copied = match way {
                 Way::InPlace => strip_special_bits(&source),
-                Way::Fill => fill(target.as_fd(), &name, &source),
+                Way::Fill => fill(target.as_fd(), name, &source),
                 Way::Publish { old, may_replace } => {
                     let copy = |file: &mut File| copy_with_holes(&source, file);
                     name.publish(target.as_fd(), old.as_ref(), may_replace, copy)
@@ -182,9 +188,7 @@ fn old_file(target: BorrowedFd<'_>, name: &Name, path: &Path) -> Result<Option<O
         Err(Errno::NOENT) => Ok(None),
         Err(Errno::NOTDIR) => Err(refuse("a file or link is in the place of one of its folders")
             .with_hint("below the output folder, links are not followed: give the real folder to --output-dir")),
-        Ok(old) if !old.kind().is_file() && !old.kind().is_symlink() => {
-            Err(refuse("what has that name is not a regular file"))
-        }
+        Ok(old) if !old.is_replaceable() => Err(refuse(OldFile::NOT_REPLACEABLE)),
         found => found.map(Some).cannot_at(ErrorKind::Delivery, "deliver", path),
     }
 }

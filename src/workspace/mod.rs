@@ -30,7 +30,7 @@ pub use name::Name;
 pub use outputs::{OutputFile, Wanted};
 pub use store::Store;
 #[cfg(feature = "cli")]
-pub use {deliver::Empty, deliver::OldFile, glob::Glob, outputs::Snapshot};
+pub use {deliver::Empty, deliver::OldFile, glob::Glob, name::original_of, outputs::Snapshot};
 
 use crate::error::{Context, ErrorKind, Result};
 use crate::policy::{Limits, User};

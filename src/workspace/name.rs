@@ -16,6 +16,15 @@ use crate::tree::FOLDER;
 /// The longest name, in bytes: the kernel's limit for a path.
 pub const MAX_BYTES: usize = 4096;
 
+/// What tools add to the name of a file that they keep when they edit it in place.
+const BACKUP_SUFFIXES: [&str; 5] = ["_original", "~", ".bak", ".orig", ".~qpdf-orig"];
+
+/// The file that `path` is a backup of, by its name.
+pub fn original_of(path: &Path) -> Option<&Path> {
+    let strip = |suffix: &&str| path.as_os_str().as_bytes().strip_suffix(suffix.as_bytes());
+    BACKUP_SUFFIXES.iter().find_map(strip).map(|original| OsStr::from_bytes(original).as_ref())
+}
+
 /// A relative path of plain components.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name(PathBuf);

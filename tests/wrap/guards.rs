@@ -152,3 +152,37 @@ fn wrapped_jobs_that_copy_one_root_see_nothing_of_each_other() {
         eventually("another does", || run("third") == in_a_copy);
     }
 }
+
+#[test]
+fn no_name_is_looked_for_in_code() {
+    let site = Site::new(Way::Alone);
+    site.sh("echo private > s.txt; echo 'echo script' > run.sh").ok();
+    let (perl, shell) = (
+        r#"'$f="s.txt"; print -e $f ? "seen" : "unseen"'"#,
+        "'f=s.txt; test -e $f || printf unseen'",
+    );
+    for line in
+        [format!("perl -E {perl}"), format!("perl -we {perl}"), format!("env sh -c {shell}")]
+    {
+        assert_eq!(site.sh(&format!("wrap -- {line}")).ok(), "unseen", "{line}");
+        assert_ne!(site.sh(&line).ok(), "unseen");
+    }
+    assert_eq!(site.sh("wrap -- sh -e run.sh").ok(), "script\n");
+}
+
+#[test]
+fn hide_holds_inside_an_added_folder() {
+    let site = Site::new(Way::Alone);
+    site.sh("mkdir -p d/private; touch d/a d/private/b").ok();
+    let list =
+        |options| site.sh(&format!("wrap -i d {options} -- sh -c 'find d -type f | sort'")).ok();
+    assert_eq!([list(""), list("--hide d/private")], ["d/a\nd/private/b\n", "d/a\n"]);
+}
+
+#[test]
+fn key_is_known_in_any_letter_case_and_after_a_heading() {
+    let site = Site::new(Way::Alone);
+    site.sh("printf 'Bag Attributes\\n-----BEGIN KEY' > A.KEY; echo slides > B.KEY").ok();
+    site.sh("wrap -- cat A.KEY").fails(1, "that of a secret");
+    assert_eq!(site.sh("wrap -- cat B.KEY").ok(), "slides\n");
+}

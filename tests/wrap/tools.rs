@@ -241,3 +241,30 @@ fn ffmpeg_spells_paths_in_its_own_ways() {
         f -f concat -i in/list.txt -c copy -f hls out/stream.m3u8"#,
     );
 }
+
+#[test]
+#[ignore = "needs libimage-exiftool-perl"]
+fn exiftool_loses_no_sidecar_and_keeps_its_backups_private() {
+    same_all_ways(
+        "cp $F/photo.jpg upload.tmp; chmod 600 upload.tmp; wrap -- exiftool -q -Artist=one upload.tmp
+        stat -c %a upload.tmp upload.tmp_original
+        for round in 1 2; do wrap -- exiftool -q -Artist '-w!' txt upload.tmp; done",
+    );
+    let site = Site::new(Way::Alone);
+    site.sh("cp $F/photo.jpg .; exiftool -q -XMP:Title=kept photo.xmp; echo kept > photo.txt").ok();
+    let before = site.tree();
+    for line in ["-XMP:Rating=5 -srcfile %d%f.xmp", "-w+ txt"] {
+        site.sh(&format!("wrap -- exiftool {line} photo.jpg")).fails(123, "was not replaced");
+    }
+    assert!(site.tree() == before);
+}
+
+#[test]
+#[ignore = "needs qpdf, mupdf-tools and poppler-utils"]
+fn outputs_of_an_earlier_run_are_no_inputs() {
+    same_all_ways(
+        "head -c 2M /dev/zero > out.pdf; cp $F/mixed.pdf in.pdf
+        wrap -- qpdf --empty out.pdf --pages in.pdf --
+        for round in 1 2; do wrap -- mutool convert -O resolution=10 -o page.png in.pdf; done",
+    );
+}

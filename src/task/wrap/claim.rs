@@ -9,7 +9,7 @@ use super::survey::{Found, Named, Survey};
 use super::tables::{self, lists, lists_in_any_case, split_extension};
 use super::words::Role;
 use crate::planner::{HOME, SCRATCH};
-use crate::workspace::Glob;
+use crate::workspace::{Glob, original_of};
 
 /// How far the line accounts for a file. Each allows more than those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -137,25 +137,22 @@ impl Survey {
         };
         let known = path.ancestors().skip(1).find(is_known).unwrap_or("/".as_ref());
         let chosen = path.strip_prefix(known).unwrap_or(path);
-        let mut name = bytes(path.file_name().unwrap_or_default());
+        let name = bytes(path.file_name().unwrap_or_default());
         // What the line gave is not the tool's choice, as in `.tmp123.txt` for `.tmp123`.
         let stems = self.named.values().map(|named| split_extension(bytes(&named.rest)).0);
         let given = stems.filter(|stem| starts_as(stem, bytes(chosen))).map(<[u8]>::len).max();
         let own = &bytes(chosen)[given.unwrap_or(0)..];
         let is_hidden =
             (given.is_none() && own.starts_with(b".")) || own.windows(2).any(|it| it == b"/.");
-        if let Some(edited) =
-            tables::BACKUP_SUFFIXES.split(' ').find_map(|it| name.strip_suffix(it.as_bytes()))
-        {
-            let edited_path = path.with_file_name(OsStr::from_bytes(edited));
-            if let Some(Named { found: Found::File(_) | Found::Link, .. }) =
-                self.named.get(&edited_path)
-            {
-                name = edited;
-                if split_extension(name).1.is_empty() {
-                    return true;
-                }
-            }
+        let is_input = |edited: &&Path| {
+            matches!(
+                self.named.get(*edited),
+                Some(Named { found: Found::File(_) | Found::Link, .. })
+            )
+        };
+        if let Some(edited) = original_of(path).filter(is_input) {
+            // A web server may show `a.php.bak` as text.
+            return !lists_in_any_case(tables::CODE, split_extension(bytes(edited)).1);
         }
         let mut extensions = own.split(|byte| *byte == b'.').skip(1);
         lists_in_any_case(tables::TYPES, split_extension(name).1)
@@ -199,6 +196,11 @@ fn is_numbered(start: &[u8], stem: &[u8]) -> bool {
 }
 
 pub fn types_asked_for(tool: &[u8], arguments: &[OsString]) -> BTreeSet<Vec<u8>> {
+    // It adds to a file that is there, or refuses to write, unless it is told `-w!`.
+    let is_forced = |word: &OsString| bytes(word).starts_with(b"-w!") || word == "-textout!";
+    if tool == b"exiftool" && !arguments.iter().any(is_forced) {
+        return BTreeSet::new();
+    }
     let is_file = |word: &&OsString| *word == "-" || without_type(bytes(word)) != bytes(word);
     let has_output = arguments.iter().filter(is_file).count() > 1;
     let defaults =

@@ -7,8 +7,8 @@ use std::path::Path;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use super::mirror::Shown;
-use super::name_of;
 use super::survey::{Found, Named, Survey, is_writable};
+use super::{name_of, on_host};
 use crate::error::Context;
 use crate::planner::Blueprint;
 use crate::workspace::{Name, Source};
@@ -63,7 +63,9 @@ impl Survey {
         });
         let tops = self.added.iter().filter(|it| !it.parent().is_some_and(|up| self.is_added(up)));
         let added = tops.flat_map(|path| name_of(path).map(|name| Source::walk(name, path, None)));
-        folders.chain(links).chain(copied).chain(added.flatten())
+        let is_hidden = |(name, _): &(Name, _)| self.reach.hides(&on_host(name.as_path()));
+        let added = added.flatten().filter(move |entry| !entry.as_ref().is_ok_and(is_hidden));
+        folders.chain(links).chain(copied).chain(added)
     }
 }
 

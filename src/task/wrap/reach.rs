@@ -36,16 +36,17 @@ fn is_secret(path: &Path) -> bool {
             || starts(b"pdfx-sandbox-").is_some_and(|id| id.first().is_some_and(u8::is_ascii_digit))
     };
     let holds_key = || {
-        let mut head = [0; 10];
+        let mut head = Vec::new();
+        let read = |file: std::fs::File| file.take(1024).read_to_end(&mut head);
         path.is_file()
-            && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
-            && head == *b"-----BEGIN"
+            && std::fs::File::open(path).and_then(read).is_ok()
+            && memchr::memmem::find(&head, b"-----BEGIN").is_some()
     };
     let extension = split_extension(path.as_os_str().as_bytes()).1;
     path.iter().any(|name| is_secret_name(name.as_bytes()))
         || path.file_name().is_some_and(|name| lists(tables::SECRET_FILES, name.as_bytes()))
         || lists_in_any_case(tables::SECRET_TYPES, extension)
-        || (extension == b"key" && holds_key())
+        || (extension.eq_ignore_ascii_case(b"key") && holds_key())
 }
 
 #[derive(Debug)]
@@ -77,16 +78,21 @@ impl Reach {
         is_system(real) && !self.applications.iter().any(|folder| real.starts_with(folder))
     }
 
+    pub fn hides(&self, real: &Path) -> bool {
+        self.hidden.iter().any(|hidden| real.starts_with(hidden))
+    }
+
     /// Why a real path cannot be read or written for a tool.
     pub fn refusal(&self, real: &Path) -> Option<&'static str> {
-        let is_in = |folders: &[PathBuf]| folders.iter().any(|folder| real.starts_with(folder));
         if self.is_system(real) {
             Some("it is in a system folder")
         } else if is_secret(real) {
             Some("its name is that of a secret")
-        } else if is_in(&self.hidden) {
+        } else if self.hides(real) {
             Some("the policy hides it")
-        } else if !self.under.is_empty() && !is_in(&self.under) {
+        } else if !self.under.is_empty()
+            && !self.under.iter().any(|folder| real.starts_with(folder))
+        {
             Some("it is outside --files-under")
         } else {
             None

@@ -10,8 +10,6 @@ pub const TYPES: &str = "\
     mp3 wav flac ogg oga opus aac ac3 aiff wma pcm srt vtt ass ssa \
     txt text md rst csv tsv json xml xmp html htm xhtml hocr box osd unlv log mbtree \
     aux toc lof lot out nav snm bbl blg bcf idx ind ilg fls";
-/// What tools add to the name of a file that they keep when they edit it in place.
-pub const BACKUP_SUFFIXES: &str = "_original ~ .bak .orig .~qpdf-orig";
 /// Extensions of code. A web server may run `a.php.png` too.
 pub const CODE: &str = "php php3 php4 php5 php7 php8 phtml phar pht shtml cgi pl pm py pyc pth rb \
     erb sh bash js mjs cjs jsp asp aspx lua jar class so exe";
@@ -42,10 +40,18 @@ pub const SECRET_FILES: &str = "id_rsa id_dsa id_ecdsa id_ed25519 authorized_key
 /// Private keys. `.key` is also a presentation's extension, so its contents decide.
 pub const SECRET_TYPES: &str = "pem p12 pfx jks keystore kdbx";
 
-/// The argument after their `-c` or `-e` is code, in which no name is looked for.
-pub const INTERPRETERS: &str = "sh bash dash ash zsh ksh python python3 perl ruby node php";
+/// Interpreters, and the letters of their options whose value is code. No name is looked for in that.
+pub const CODE_OPTIONS: &[(&str, &str)] = &[
+    ("sh bash dash ash zsh ksh python", "c"),
+    ("perl", "eE"),
+    ("ruby", "e"),
+    ("node nodejs", "ep"),
+    ("php", "r"),
+];
+/// These start the program that a later argument names.
+pub const LAUNCHERS: &str = "env timeout nice ionice nohup setsid stdbuf taskset xvfb-run";
 /// Tools that write the pages of `out.png` to `out-0.png` and so on.
-pub const NUMBERS_PAGES: &str = "convert magick montage qpdf";
+pub const NUMBERS_PAGES: &str = "convert magick montage qpdf mutool";
 /// Exit statuses other than 0 after which a tool's output is good.
 pub const WARNINGS: &[(&str, i32)] = &[("qpdf", 3), ("ocrmypdf", 10)];
 /// These expand `*.png` themselves.
@@ -60,8 +66,8 @@ pub const READS_ALL: &str = "pdfinfo pdffonts ffprobe identify vipsheader vipsth
 /// Tools that only read the first file on their line, if an argument follows it.
 pub const READS_FIRST: &str = "pdftotext pdftoppm pdftocairo pdftops pdftohtml pdfimages \
     pdfseparate pdfunite tesseract convert magick vips ocrmypdf qpdf mutool cp";
-/// Arguments that make one of those edit in place.
-pub const EDITS: &str = "mogrify --replace-input";
+/// Arguments that make one of those write to its first file.
+pub const EDITS: &str = "mogrify --replace-input --empty";
 
 /// The types that a tool writes beside its input's name, where its line does not say.
 pub const DEFAULT_TYPES: &[(&str, &str)] = &[

@@ -95,8 +95,7 @@ impl Judge<'_> {
         let claim = self.survey.claim(path);
         let is_given = asked.is_some() || claim == Some(Claim::Named);
         let is_scratch = match claim {
-            _ if is_given => false,
-            Some(Claim::Follows | Claim::Implied) => false,
+            _ if is_given || claim >= Some(Claim::Follows) => false,
             _ if self.is_in_profile(path) => true,
             // Where the line names `/tmp` itself, only documents directly in it are outputs.
             Some(_)
@@ -116,6 +115,15 @@ impl Judge<'_> {
         }
         match claim.max(asked) {
             None => Err(refuse_unless_asked(path, "the command line does not imply that name")),
+            Some(_)
+                if !is_given
+                    && lists_in_any_case(
+                        tables::OBEYED,
+                        bytes(path.file_name().unwrap_or_default()),
+                    ) =>
+            {
+                Err(refuse_unless_asked(path, "other programs obey a file of that name"))
+            }
             Some(_) if !is_given && !self.survey.has_safe_name(path) => Err(refuse_unless_asked(
                 path,
                 "it is no document, image, media or text file by its name",
@@ -141,8 +149,10 @@ impl Judge<'_> {
             _ => return Ok(()),
         };
         let message = format!("{path:?} exists, and was not replaced: {why}");
+        let by_name =
+            if claim < Claim::Implied { "give its exact name to --deliver, " } else { "" };
         Err(Error::new(ErrorKind::OutputExists, message)
-            .with_hint("remove it first, give its exact name to --deliver, or pass --overwrite"))
+            .with_hint(format!("remove it first, {by_name}or pass --overwrite")))
     }
 
     fn is_in_profile(&self, path: &Path) -> bool {

@@ -81,17 +81,29 @@ fn role_after(option: &[u8]) -> Role {
     }
 }
 
+/// For an interpreter, such as `/usr/bin/python3.11`: the letters of its options that take code.
+fn code_letters(program: &[u8]) -> Option<&'static [u8]> {
+    let name = as_path(program).file_name()?.to_str()?;
+    let name = name.trim_end_matches(|end: char| end.is_ascii_digit() || end == '.');
+    let found = tables::CODE_OPTIONS.iter().find(|(names, _)| lists(names, name.as_bytes()));
+    found.map(|(_, letters)| letters.as_bytes())
+}
+
 pub fn read(tool: &[u8], arguments: &[OsString], host: &mut impl Host) {
     let words = Vec::from_iter(arguments.iter().map(|word| word.as_bytes()));
     let edits = words.iter().any(|word| lists(tables::EDITS, word));
     let is_ffmpeg = lists("ffmpeg ffprobe", tool);
+    let started = words.iter().copied().filter(|_| lists(tables::LAUNCHERS, tool));
+    let code_letters = [tool].into_iter().chain(started).find_map(code_letters).unwrap_or_default();
     let (mut has_seen_file, mut is_concat, mut is_past_options) = (false, false, false);
     for (at, word) in words.iter().enumerate() {
         let before = |back: usize| at.checked_sub(back).map_or(&b""[..], |at| words[at]);
         let (previous, is_last) = (before(1), at + 1 == words.len());
-        let is_code_option =
-            matches!(previous, [b'-', b'c' | b'e' | b'r'] | [b'-', _, b'c'] | [b'-', _, _, b'c']);
-        if is_code_option && lists(tables::INTERPRETERS, tool) {
+        if let [b'-', options @ .., last] = previous
+            && options.len() < 4
+            && options.iter().all(u8::is_ascii_alphabetic)
+            && code_letters.contains(last)
+        {
             continue;
         }
         let is_input = is_ffmpeg && previous == b"-i";

@@ -1,4 +1,5 @@
 //! Writes a file that appears whole or not at all.
+#![allow(missing_docs, reason = "not part of the API")]
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -25,6 +26,8 @@ pub struct OldFile {
 }
 
 impl OldFile {
+    pub const NOT_REPLACEABLE: &str = "what has that name is not a regular file";
+
     /// A link at the end of `path` is not followed.
     pub fn at(path: &Path) -> Result<Self, Errno> {
         let (stat, mut acl) = (fs::lstat(path)?, Vec::with_capacity(MAX_ACL_BYTES));
@@ -34,12 +37,19 @@ impl OldFile {
         }
     }
 
-    pub fn kind(&self) -> FileType {
+    pub fn is_replaceable(&self) -> bool {
+        self.kind().is_file() || self.kind().is_symlink()
+    }
+
+    fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
     }
 
     /// A private file stays private. Only root can keep another's ownership.
-    fn pass_rights_to(&self, file: &File) -> Result<(), Errno> {
+    pub fn pass_rights_to(&self, file: &File) -> Result<(), Errno> {
+        if !self.kind().is_file() {
+            return Ok(());
+        }
         // The folder's default list must not stand in for the old file's.
         let _ = fs::fremovexattr(file, ACL);
         let has_group = fs::fchown(file, None, Some(Gid::from_raw(self.stat.st_gid))).is_ok();
@@ -66,9 +76,7 @@ impl Name {
     ) -> io::Result<T> {
         let parent = self.open_parent(target, make_folder)?;
         let mut draft = Draft::create(&parent)?;
-        if let Some(old) = old.filter(|old| old.kind().is_file()) {
-            old.pass_rights_to(&draft.file)?;
-        }
+        old.map_or(Ok(()), |old| old.pass_rights_to(&draft.file))?;
         let filled = fill(&mut draft.file)?;
         match draft.create_as(self.last()) {
             Err(Errno::EXIST) if may_replace => draft.replace(self.last()),

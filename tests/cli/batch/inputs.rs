@@ -125,3 +125,11 @@ fn shards_divide_the_inputs_the_same_way_wherever_the_tree_is() {
     }
     batch(&scratch, "-r --shard 1/2 -o a.txt --each in", COPY).ran().fails(125, "needs {stem}");
 }
+
+#[test]
+fn link_does_not_lead_to_a_dot_file() {
+    let scratch = Scratch::new();
+    files(&scratch, "in/.env in/a");
+    scratch.host_sh("ln -s .env in/b; ln -s a in/c").ok();
+    assert_eq!(batch(&scratch, "-j 1 --each in", "echo $1").ran().ok(), "a\nc\n");
+}

@@ -85,3 +85,30 @@ fn pattern_replaces_nothing_and_follows_no_link_in_the_output_folder() {
     assert_eq!(scratch.read("out/a-2.png"), "new\n");
     assert_eq!(scratch.join("out/a-2.png").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
+
+#[test]
+fn output_never_replaces_a_file_that_the_batch_itself_reads() {
+    let scratch = Scratch::new();
+    files(&scratch, "in/shared in/lines in/list shared.txt");
+    batch(&scratch, "-i shared.txt -o {stem}.txt --each in/shared", COPY)
+        .ran()
+        .fails(125, "shared.txt");
+    batch(&scratch, "--report lines.txt -o {stem}.txt --each in/lines", COPY)
+        .ran()
+        .fails(125, "lines.txt");
+    scratch.write("list.txt", "in/list");
+    batch(&scratch, "--from list.txt -o {stem}.txt", COPY).ran().fails(1, "list.txt");
+    assert_eq!([scratch.read("shared.txt"), scratch.read("list.txt")], ["shared.txt", "in/list"]);
+}
+
+#[test]
+fn failed_job_leaves_no_copy_of_its_input_and_no_file_more_open_than_the_output() {
+    let scratch = Scratch::new();
+    files(&scratch, "in/a");
+    chmod(scratch.write("in/.a.txt", ""), 0o600);
+    batch(&scratch, "-o {} -o .{}.txt --output-dir in --each in", "touch .a.txt; false")
+        .ran()
+        .fails(1, "1 failed");
+    assert_eq!(tree(&scratch, "in"), ".a.txt .a.txt.partial a");
+    assert_eq!(scratch.host_sh("stat -c %a in/.a.txt.partial").ok(), "600\n");
+}

@@ -162,3 +162,40 @@ fn job_whose_launcher_dies_is_retried() {
     Ran::from(child.wait_with_output().unwrap()).fails(0, "1 succeeded, 0 failed");
     assert_eq!(lines(&scratch, "lines")[0]["attempts"], 2);
 }
+
+#[test]
+fn resume_redoes_an_output_that_another_job_has_replaced() {
+    let scratch = Scratch::new();
+    files(&scratch, "in/a.pdf");
+    let run = || resume(&scratch, "-o {stem}.txt", COPY).ok();
+    run();
+    resume(&scratch, "-o {stem}.txt --optional-output b", "seq 99 > a.txt").ok();
+    assert_eq!((run(), run()), ("a\n".into(), "".into()));
+
+    scratch.host_sh("mv in/a.pdf .; seq 99 > in/a.PDF").ok();
+    run();
+    scratch.host_sh("rm in/a.PDF; mv a.pdf in").ok();
+    assert_eq!((run(), scratch.read("out/a.txt")), ("a\n".into(), "in/a.pdf".into()));
+}
+
+#[test]
+fn resume_sees_a_change_in_a_shared_folder() {
+    let scratch = Scratch::new();
+    files(&scratch, "in/a shared/deep/style");
+    let run = || resume(&scratch, "-i shared", "echo $1").ok();
+    assert_eq!([run(), run()], ["a\n", ""]);
+    scratch.write("shared/deep/style", "changed");
+    assert_eq!(run(), "a\n");
+}
+
+#[test]
+fn edit_in_place_is_not_repeated_through_a_link_to_its_folder() {
+    let scratch = Scratch::new();
+    files(&scratch, "in/a");
+    scratch.host_sh("ln -s in link").ok();
+    for _ in 0..2 {
+        let options = "--report lines --resume -o {} --output-dir link --each in";
+        batch(&scratch, options, "printf + >> $0").ran().ok();
+    }
+    assert_eq!(scratch.read("in/a"), "in/a+");
+}

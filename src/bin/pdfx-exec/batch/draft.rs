@@ -5,19 +5,19 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use pdfx_sandbox::task::Context;
+use pdfx_sandbox::task::{Context, OldFile};
 use pdfx_sandbox::{Delivered, Error, ErrorKind, Result};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::digest;
-use super::plan::{Plan, name};
+use super::plan::Plan;
+use super::source::is_same_file;
 
 pub const PREFIX: &str = ".pdfx-batch-";
 
@@ -57,9 +57,15 @@ impl<'a> Draft<'a> {
     /// Gives a failed job's files names that nobody takes for finished ones.
     pub fn place_partial(&self, files: &mut [Delivered]) -> Result<()> {
         for file in files {
-            let path = self.target.join(&file.name).with_added_extension("partial");
+            let output = self.target.join(&file.name);
+            // After a failed edit in place, the next run would take the copy for an input.
+            if is_same_file(&output, self.input) {
+                continue;
+            }
+            let path = output.with_added_extension("partial");
             let old = self.prepare(&path)?;
-            move_to(file, path, old.as_ref())?;
+            let rights = OldFile::at(&output).ok();
+            move_to(file, path, old.is_some(), old.or(rights))?;
         }
         Ok(())
     }
@@ -73,8 +79,9 @@ impl<'a> Draft<'a> {
         for file in &*files {
             let path = self.target.join(&file.name);
             let old = self.prepare(&path)?;
-            let may_replace =
-                self.plan.overwrite || own.contains(&file.name) || self.is_named(file);
+            let may_replace = self.plan.overwrite
+                || own.contains(&file.name)
+                || self.plan.literal_paths(self.input).any(|named| named == path);
             if old.is_some() && !may_replace {
                 return Err(exists(&path));
             }
@@ -85,11 +92,11 @@ impl<'a> Draft<'a> {
             self.note_names(&own)?;
         }
         for (file, (path, old)) in files.iter_mut().zip(moves) {
-            move_to(file, path, old.as_ref())?;
+            move_to(file, path, old.is_some(), old)?;
             own.remove(&file.name);
         }
         let stale = own.iter().map(|name| self.target.join(name));
-        for path in stale.filter(|path| self.plan.key(path) != self.plan.key(self.input)) {
+        for path in stale.filter(|path| !is_same_file(path, self.input)) {
             let _ = fs::remove_file(path);
         }
         Ok(())
@@ -97,11 +104,6 @@ impl<'a> Draft<'a> {
 
     fn has_patterns(&self) -> bool {
         self.plan.outputs.iter().any(|output| output.is_pattern())
-    }
-
-    fn is_named(&self, file: &Delivered) -> bool {
-        let mut literal = self.plan.outputs.iter().filter(|output| !output.is_pattern());
-        literal.any(|output| output.name(name(self.input)) == file.name)
     }
 
     /// The name of a path in the target folder. No other is ours, whatever a report says.
@@ -131,7 +133,7 @@ impl<'a> Draft<'a> {
 
     /// Makes the folders for `path`, and returns what is there. The tool chose these names, so no
     /// link is followed.
-    fn prepare(&self, path: &Path) -> Result<Option<Metadata>> {
+    fn prepare(&self, path: &Path) -> Result<Option<OldFile>> {
         let look = || {
             let mut folder = self.target.clone();
             let below = path.strip_prefix(&self.target).ok().and_then(Path::parent);
@@ -142,20 +144,27 @@ impl<'a> Draft<'a> {
                     return Err(made.err().unwrap_or(Errno::NOTDIR.into()));
                 }
             }
-            match path.symlink_metadata() {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-                Ok(old) if old.is_dir() => Err(Errno::ISDIR.into()),
-                other => other.map(Some),
+            match OldFile::at(path) {
+                Err(Errno::NOENT) => Ok(None),
+                Ok(old) if !old.is_replaceable() => Err(io::Error::other(OldFile::NOT_REPLACEABLE)),
+                other => Ok(Some(other?)),
             }
         };
         look().cannot_at(ErrorKind::Delivery, "deliver", path)
     }
 }
 
-fn move_to(file: &mut Delivered, path: PathBuf, old: Option<&Metadata>) -> Result<()> {
-    let moved = match old {
-        Some(old) => take_rights(&file.path, old).and_then(|()| fs::rename(&file.path, &path)),
-        None => match renameat_with(CWD, &file.path, CWD, &path, RenameFlags::NOREPLACE) {
+fn move_to(
+    file: &mut Delivered,
+    path: PathBuf,
+    replaces: bool,
+    rights: Option<OldFile>,
+) -> Result<()> {
+    let give = |old: OldFile| io::Result::Ok(old.pass_rights_to(&File::open(&file.path)?)?);
+    rights.map_or(Ok(()), give).cannot_at(ErrorKind::Delivery, "deliver", &path)?;
+    let moved = match replaces {
+        true => fs::rename(&file.path, &path),
+        false => match renameat_with(CWD, &file.path, CWD, &path, RenameFlags::NOREPLACE) {
             Err(Errno::EXIST) => return Err(exists(&path)),
             // NFS lacks the flag. The name was free a moment ago.
             Err(Errno::INVAL) => fs::rename(&file.path, &path),
@@ -165,15 +174,6 @@ fn move_to(file: &mut Delivered, path: PathBuf, old: Option<&Metadata>) -> Resul
     moved.cannot_at(ErrorKind::Delivery, "deliver", &path)?;
     file.path = path;
     Ok(())
-}
-
-/// A private file stays private. Only root can keep another's ownership.
-fn take_rights(new: &Path, old: &Metadata) -> io::Result<()> {
-    if !old.is_file() {
-        return Ok(());
-    }
-    let _ = std::os::unix::fs::lchown(new, Some(old.uid()), Some(old.gid()));
-    fs::set_permissions(new, Permissions::from_mode(old.mode() & 0o666))
 }
 
 fn exists(path: &Path) -> Error {

@@ -75,6 +75,12 @@ impl Feed {
         Self { source, judge, tally }
     }
 
+    /// Counts the files that the batch itself reads among the inputs.
+    pub fn keep_from_being_replaced<'a>(&mut self, paths: impl Iterator<Item = &'a PathBuf>) {
+        let files = paths.filter_map(|path| path.metadata().ok());
+        self.judge.files.extend(files.map(|file| digest::private(identity(&file))));
+    }
+
     pub fn resume_from(&mut self, journal: &Journal, retry_failed: bool) -> Result<()> {
         let Judge { plan, claims, history, .. } = &mut self.judge;
         *history = Some(History::read(journal, plan, claims, retry_failed)?);

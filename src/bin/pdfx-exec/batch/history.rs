@@ -26,6 +26,8 @@ pub struct History {
     reader: BufReader<File>,
     /// For each input, where its last success and its last verdict of any kind start.
     lines: HashMap<u64, [u64; 2]>,
+    /// For the outputs of jobs whose names are not claimed, where the last such line starts.
+    unclaimed: HashMap<u64, u64>,
     retry_failed: bool,
 }
 
@@ -79,6 +81,10 @@ impl Output {
 }
 
 impl Record {
+    fn input(&self) -> PathBuf {
+        exact(&self.input, self.input_base64.as_deref())
+    }
+
     /// Whether the document decided the result, and not the host, a signal or a file in the way.
     fn is_verdict(&self) -> bool {
         let is_in_the_way = |error: &Problem| error.code == ErrorKind::OutputExists.code();
@@ -98,7 +104,13 @@ impl History {
         let path = &journal.path;
         let (kind, action) = (ErrorKind::Usage, "read the report");
         let reader = BufReader::new(File::open(path).cannot_at(kind, action, path)?);
-        let mut history = Self { path: path.clone(), reader, lines: HashMap::new(), retry_failed };
+        let mut history = Self {
+            path: path.clone(),
+            reader,
+            lines: HashMap::new(),
+            unclaimed: HashMap::new(),
+            retry_failed,
+        };
         let (mut start, mut has_changed) = (0, false);
         loop {
             let line = history.next_line().cannot_at(kind, action, path)?;
@@ -114,6 +126,16 @@ impl History {
                     != (&plan.recipe.command, &plan.recipe.outputs);
                 if recipe.outputs == plan.recipe.outputs {
                     history.note(&record, start, plan, claims);
+                }
+                if history
+                    .lines
+                    .get(&plan.key(&record.input()))
+                    .is_none_or(|[success, _]| *success != start)
+                {
+                    let outputs = record.outputs.iter().filter(|_| record.ok);
+                    history
+                        .unclaimed
+                        .extend(outputs.map(|output| (plan.key(&output.path()), start)));
                 }
             }
             start += line.len() as u64;
@@ -141,7 +163,11 @@ impl History {
         let Some(&[success, last]) = self.lines.get(&key) else { return Ok(Verdict::Run(vec![])) };
         let mut record = self.record_at(last)?;
         if record.stamp == stamp && record.recipe.command == plan.recipe.command {
-            if record.ok && record.outputs.iter().all(Output::is_whole) {
+            let is_own = |output: &Output| {
+                self.unclaimed.get(&plan.key(&output.path())).is_none_or(|line| *line <= last)
+            };
+            if record.ok && record.outputs.iter().all(|output| output.is_whole() && is_own(output))
+            {
                 return Ok(Verdict::Stands { succeeded: true });
             }
             if !record.ok && !self.retry_failed && record.recipe.policy == plan.recipe.policy {
@@ -155,7 +181,7 @@ impl History {
     }
 
     fn note(&mut self, record: &Record, start: u64, plan: &Plan, claims: &mut Claims) {
-        let input = exact(&record.input, record.input_base64.as_deref());
+        let input = record.input();
         let [success, last] = self.lines.entry(plan.key(&input)).or_insert([NO_LINE; 2]);
         *last = start;
         // An input that is gone gives its names up.

@@ -119,7 +119,10 @@ fn prepare(
     let (client, status) = args.connect.reach(&args.policy)?.unzip();
     let servers_policy = status.unwrap_or_default().policy_digest;
     let plan = Arc::new(Plan::new(args, &format!("{policy:?}{servers_policy}"))?);
-    let mut feed = Feed::new(plan.clone(), Source::new(args)?, tally.clone());
+    let source = Source::new(args, !plan.outputs.is_empty())?;
+    let mut feed = Feed::new(plan.clone(), source, tally.clone());
+    let shared = plan.shared.iter().map(|input| &input.path);
+    feed.keep_from_being_replaced(shared.chain(&args.from).chain(&args.files.report));
     if let Some(journal) = journal.filter(|_| args.resume) {
         feed.resume_from(journal, args.retry_failed)?;
     }

@@ -1,5 +1,6 @@
 //! What is to be done with any input: its command, its outputs, and where they go.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
@@ -20,7 +21,7 @@ pub struct Plan {
     pub overwrite: bool,
     pub recipe: Recipe,
     command: Vec<OsString>,
-    shared: Vec<Input>,
+    pub shared: Vec<Input>,
     ok_status: Vec<u8>,
     shard: Option<Shard>,
     output_dir: PathBuf,
@@ -48,6 +49,25 @@ impl From<&Metadata> for Stamp {
     fn from(file: &Metadata) -> Self {
         Self { bytes: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
     }
+}
+
+impl Stamp {
+    /// `None` for all but a plain file.
+    pub fn of(path: &Path) -> Option<Self> {
+        path.metadata().ok().filter(Metadata::is_file).as_ref().map(Self::from)
+    }
+}
+
+/// The stamp of a file, or the names and stamps of all that a folder holds, as text.
+fn stamps_below(path: &Path) -> Vec<u8> {
+    let entries = BTreeSet::from_iter(
+        path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()),
+    );
+    let below = entries.iter().flat_map(|entry| {
+        let stamps = if entry.is_symlink() { Vec::new() } else { stamps_below(entry) };
+        [name(entry).as_bytes(), &stamps].concat()
+    });
+    pdfx_sandbox::task::json_line(&Stamp::of(path)).into_iter().chain(below).collect()
 }
 
 impl Plan {
@@ -146,11 +166,7 @@ impl Recipe {
         places: &[Option<PathBuf>],
     ) -> Self {
         let text = |parts: Vec<&[u8]>| format!("{:016x}", digest::stable(parts));
-        let stamp = |input: &Input| {
-            let file = input.path.metadata().ok().filter(Metadata::is_file);
-            pdfx_sandbox::task::json_line(&file.as_ref().map(Stamp::from))
-        };
-        let stamps: Vec<_> = shared.iter().map(stamp).collect();
+        let stamps: Vec<_> = shared.iter().map(|input| stamps_below(&input.path)).collect();
         let command = (args.command.iter().map(|word| word.as_bytes()))
             .chain(shared.iter().map(|input| input.name.as_os_str().as_bytes()))
             .chain(stamps.iter().map(Vec::as_slice));

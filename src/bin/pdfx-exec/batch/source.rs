@@ -35,10 +35,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(args: &Args) -> Result<Self> {
+    pub fn new(args: &Args, has_outputs: bool) -> Result<Self> {
         let reports = args.files.report.iter().flat_map(|path| [path.clone(), journal::old(path)]);
-        let has_outputs =
-            !args.files.outputs(|name| pdfx_sandbox::Wanted::literal(name))?.is_empty();
         Ok(Self {
             each: args.each.clone(),
             list: args.from.as_deref().map(|path| List::open(path, args.null)).transpose()?,
@@ -130,8 +128,11 @@ impl Source {
             Err(_) => return Entry::File,
         };
         // Whoever filled the folder may have planted a link to one of the caller's secrets.
-        let stays_inside =
-            || target.is_file() && path.canonicalize().is_ok_and(|real| real.starts_with(root));
+        let is_plain = |below: &Path| below.iter().all(|name| !name.as_bytes().starts_with(b"."));
+        let stays_inside = || {
+            target.is_file()
+                && path.canonicalize().is_ok_and(|real| real.strip_prefix(root).is_ok_and(is_plain))
+        };
         let output_dir = || self.output_dir.as_ref().and_then(|folder| fs::metadata(folder).ok());
         Entry::Skipped(match identity(&target) {
             _ if is_link && !self.follow_links && !stays_inside() => Skip::Link,
@@ -153,6 +154,12 @@ enum Entry {
 
 pub fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
+}
+
+/// However the two are spelled.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().as_ref().map(identity);
+    identity(one).is_some_and(|one| Some(one) == identity(other))
 }
 
 /// A folder's entries, sorted. Their names share one buffer, since there may be a million.

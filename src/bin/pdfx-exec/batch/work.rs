@@ -13,6 +13,7 @@ use super::draft::Draft;
 use super::feed::Order;
 use super::journal::{Finished, Journal};
 use super::plan::{Plan, Stamp};
+use super::source::is_same_file;
 use super::tally::Tally;
 use crate::{interrupt, say};
 
@@ -73,7 +74,7 @@ impl<'a> Workers<'a> {
         let started = Instant::now();
         let draft = Draft::new(self.plan, input);
         // It is taken first, so that a change during the job shows next time.
-        let mut stamp = stamp(input);
+        let mut stamp = Stamp::of(input);
         let mut attempts = 0;
         let mut done = loop {
             attempts += 1;
@@ -95,8 +96,8 @@ impl<'a> Workers<'a> {
         };
         done.error = done.error.or(placed.err().map(Into::into));
         done.delivered.retain(|file| !file.path.starts_with(&draft.folder));
-        if done.delivered.iter().any(|file| self.plan.key(&file.path) == self.plan.key(input)) {
-            stamp = self::stamp(input);
+        if done.delivered.iter().any(|file| is_same_file(&file.path, input)) {
+            stamp = Stamp::of(input);
         }
         let is_success = self.plan.is_success(&done);
         let elapsed = started.elapsed();
@@ -142,10 +143,6 @@ impl<'a> Workers<'a> {
             Ok(())
         })
     }
-}
-
-fn stamp(input: &Path) -> Option<Stamp> {
-    input.metadata().ok().filter(|file| file.is_file()).as_ref().map(Stamp::from)
 }
 
 /// False if a signal came.

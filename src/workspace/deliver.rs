@@ -79,7 +79,7 @@ impl Workspace {
 }
 
 /// How one output gets to its place.
-enum Way {
+enum Transfer {
     InPlace,
     Fill,
     Publish { old: Option<OldFile>, may_replace: bool },
@@ -108,30 +108,30 @@ impl Delivery {
                 || (self.replace == Replace::Named && named.contains(name));
             let path = folder.join(name.as_path());
             let old = old_file(target.as_fd(), name, &path)?;
-            let way = match &old {
+            let transfer = match &old {
                 // With a kept workspace as the output folder, the file is in its place already.
                 Some(old) if kept.is_some_and(|kept| kept.is_output(name, &old.stat)) => {
-                    Way::InPlace
+                    Transfer::InPlace
                 }
                 Some(_) if !may_replace => return Err(exists(&path).into()),
-                Some(old) if empty == Empty::Fill && is_empty_file(&old.stat) => Way::Fill,
+                Some(old) if empty == Empty::Fill && is_empty_file(&old.stat) => Transfer::Fill,
                 _ => {
                     check_writable(target.as_fd(), name).cannot_at(kind, "deliver", &path)?;
                     // A backup must be as private as the file that was edited.
                     let edited = original_of(name.as_path()).and_then(|path| all.get(path));
                     let edited =
                         edited.and_then(|name| old_file(target.as_fd(), name, &path).ok()?);
-                    Way::Publish { old: old.or(edited), may_replace }
+                    Transfer::Publish { old: old.or(edited), may_replace }
                 }
             };
-            planned.push((name, path, way));
+            planned.push((name, path, transfer));
         }
-        for (name, path, way) in planned {
+        for (name, path, transfer) in planned {
             let source = open(name)?;
-            let copied = match way {
-                Way::InPlace => strip_special_bits(&source),
-                Way::Fill => fill(target.as_fd(), name, &source),
-                Way::Publish { old, may_replace } => {
+            let copied = match transfer {
+                Transfer::InPlace => strip_special_bits(&source),
+                Transfer::Fill => fill(target.as_fd(), name, &source),
+                Transfer::Publish { old, may_replace } => {
                     let copy = |file: &mut File| copy_with_holes(&source, file);
                     name.publish(target.as_fd(), old.as_ref(), may_replace, copy)
                 }

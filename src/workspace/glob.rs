@@ -53,7 +53,7 @@ impl Glob {
 
 /// `globset` makes an expression for bytes, in which `?` would match half of an `é`.
 fn by_character(for_bytes: &str) -> Option<String> {
-    let (mut rest, mut text) = (for_bytes.strip_prefix("(?-u)")?, b"(?s)".to_vec());
+    let (mut rest, mut text) = (for_bytes.trim_start_matches("(?-u)"), b"(?s)".to_vec());
     while let Some((plain, escaped)) = rest.split_once('\\') {
         text.extend(plain.as_bytes());
         let (escape, after) =

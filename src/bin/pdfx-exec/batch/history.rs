@@ -26,7 +26,7 @@ pub struct History {
     reader: BufReader<File>,
     /// For each input, where its last success and its last verdict of any kind start.
     lines: HashMap<u64, [u64; 2]>,
-    /// For the outputs of jobs whose names are not claimed, where the last such line starts.
+    /// Outputs that other options, or an input that is gone, have written, each with its last line's start.
     unclaimed: HashMap<u64, u64>,
     retry_failed: bool,
 }
@@ -81,10 +81,6 @@ impl Output {
 }
 
 impl Record {
-    fn input(&self) -> PathBuf {
-        exact(&self.input, self.input_base64.as_deref())
-    }
-
     /// Whether the document decided the result, and not the host, a signal or a file in the way.
     fn is_verdict(&self) -> bool {
         let is_in_the_way = |error: &Problem| error.code == ErrorKind::OutputExists.code();
@@ -124,18 +120,11 @@ impl History {
                 let recipe = &record.recipe;
                 has_changed = (&recipe.command, &recipe.outputs)
                     != (&plan.recipe.command, &plan.recipe.outputs);
-                if recipe.outputs == plan.recipe.outputs {
-                    history.note(&record, start, plan, claims);
-                }
-                if history
-                    .lines
-                    .get(&plan.key(&record.input()))
-                    .is_none_or(|[success, _]| *success != start)
-                {
-                    let outputs = record.outputs.iter().filter(|_| record.ok);
-                    history
-                        .unclaimed
-                        .extend(outputs.map(|output| (plan.key(&output.path()), start)));
+                let is_claimed = recipe.outputs == plan.recipe.outputs
+                    && history.note(&record, start, plan, claims);
+                if record.ok && !is_claimed {
+                    let keys = record.outputs.iter().map(|output| plan.key(&output.path()));
+                    history.unclaimed.extend(keys.map(|key| (key, start)));
                 }
             }
             start += line.len() as u64;
@@ -180,8 +169,9 @@ impl History {
         Ok(Verdict::Run(record.outputs.iter().map(Output::path).collect()))
     }
 
-    fn note(&mut self, record: &Record, start: u64, plan: &Plan, claims: &mut Claims) {
-        let input = record.input();
+    /// Returns whether it is a success whose names are claimed.
+    fn note(&mut self, record: &Record, start: u64, plan: &Plan, claims: &mut Claims) -> bool {
+        let input = exact(&record.input, record.input_base64.as_deref());
         let [success, last] = self.lines.entry(plan.key(&input)).or_insert([NO_LINE; 2]);
         *last = start;
         // An input that is gone gives its names up.
@@ -195,6 +185,7 @@ impl History {
         if plan.absolute(&plan.folder(&input)) == folder && input.exists() {
             record.outputs.iter().for_each(|output| claims.add(plan.key(&output.path())));
         }
+        *success == start
     }
 
     fn next_line(&mut self) -> io::Result<Vec<u8>> {

@@ -99,8 +99,7 @@ impl<'a> Workers<'a> {
         if done.delivered.iter().any(|file| is_same_file(&file.path, input)) {
             stamp = Stamp::of(input);
         }
-        let is_success = self.plan.is_success(&done);
-        let elapsed = started.elapsed();
+        let (is_success, elapsed) = (self.plan.is_success(&done), started.elapsed());
         self.record(&Finished { input: input.into(), stamp, done, attempts, elapsed })?;
         draft.finish(is_success);
         Ok(())

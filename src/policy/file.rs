@@ -140,7 +140,7 @@ pub mod variables {
     use std::collections::BTreeMap;
     use std::ffi::OsString;
 
-    use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
     pub fn serialize<S: Serializer>(env: &[OsString], serializer: S) -> Result<S::Ok, S::Error> {
         let text: Option<Vec<_>> = env.iter().map(|entry| entry.to_str()).collect();
@@ -168,6 +168,14 @@ pub mod variables {
         Ok(match Written::deserialize(from)? {
             Written::List(list) => list.into_iter().map(Into::into).collect(),
             Written::Table(table) => {
+                let is_limit = |(name, value): &(&String, &Value)| {
+                    matches!(value, Value::Number(_)) && super::keys().contains(&name.as_str())
+                };
+                if let Some((key, _)) = table.iter().find(is_limit) {
+                    return Err(de::Error::custom(format!(
+                        "{key:?} would be a variable: move it above [env]"
+                    )));
+                }
                 table.iter().map(|(name, value)| format!("{name}={value}").into()).collect()
             }
         })

@@ -157,4 +157,6 @@ fn table_of_variables_takes_numbers() {
     let scratch = Scratch::new();
     scratch.write("p.toml", "[env]\nOMP_THREAD_LIMIT = 1\nTZ = 'UTC'");
     assert_eq!(scratch.sh("--policy p.toml", "echo $OMP_THREAD_LIMIT $TZ").ok(), "1 UTC\n");
+    scratch.write("p.toml", "[env]\nTZ = 'UTC'\ntimeout = 5");
+    scratch.sh("--policy p.toml", "true").fails(125, "move it above [env]");
 }

@@ -1,12 +1,13 @@
 //! A plain file on stdin. The tool gets a copy, so it can seek and cannot reach the caller's file.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
+use crate::sys::descriptors::path_to;
 use crate::workspace::{CHUNK_BYTES, Workspace};
 
 /// The caller's file.
@@ -71,7 +72,7 @@ impl EmptyFile {
         let written = fs::openat(workspace.folder(), ".", how, Mode::RUSR)?;
         // It stays the caller's, so a tool of another user cannot make it writable.
         fs::fchmod(&written, Mode::RUSR | Mode::RGRP | Mode::ROTH)?;
-        let path = format!("/proc/thread-self/fd/{}", written.as_raw_fd());
+        let path = path_to(written.as_fd());
         Ok(Self(written, fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?))
     }
 }

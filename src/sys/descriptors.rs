@@ -1,6 +1,7 @@
 //! Operations on descriptors that the standard library lacks.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::PathBuf;
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -31,9 +32,14 @@ impl Detached {
     }
 }
 
+/// A path that leads to what is open, for calls that take no descriptor.
+pub fn path_to(opened: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", opened.as_raw_fd()).into()
+}
+
 /// `fchmod` for an `O_PATH` descriptor.
 pub fn chmod_opened(place: BorrowedFd<'_>, mode: u32) -> Result<(), Errno> {
-    fs::chmod(format!("/proc/thread-self/fd/{}", place.as_raw_fd()), Mode::from_raw_mode(mode))
+    fs::chmod(path_to(place), Mode::from_raw_mode(mode))
 }
 
 /// Writes one of the kernel's setting files, in the single write that it requires.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +18,7 @@ pub use draft::OldFile;
 use super::name::original_of;
 use super::{Backing, Name, Wanted, Workspace};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::sys::descriptors::path_to;
 use crate::tree::FOLDER;
 
 /// Which existing files a delivery may replace.
@@ -178,11 +179,7 @@ fn exists(path: &Path) -> Error {
 
 /// The file or link that has this name under `target`. `path` is the same place, for messages.
 fn old_file(target: BorrowedFd<'_>, name: &Name, path: &Path) -> Result<Option<OldFile>> {
-    let find = |parent: OwnedFd| {
-        OldFile::at(
-            &Path::new(&format!("/proc/thread-self/fd/{}", parent.as_raw_fd())).join(name.last()),
-        )
-    };
+    let find = |parent: OwnedFd| OldFile::at(&path_to(parent.as_fd()).join(name.last()));
     let refuse = |why| Error::new(ErrorKind::Delivery, format!("cannot deliver {path:?}: {why}"));
     match name.open_parent(target, |_, _| Err(Errno::NOENT)).and_then(find) {
         Err(Errno::NOENT) => Ok(None),

@@ -4,7 +4,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::buffer::spare_capacity;
@@ -12,6 +12,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Uid, Xat
 use rustix::io::Errno;
 
 use super::make_folder;
+use crate::sys::descriptors::path_to;
 use crate::tree::random_name;
 use crate::workspace::Name;
 
@@ -111,8 +112,7 @@ impl<'a> Draft<'a> {
     }
 
     fn link(&self, name: &OsStr) -> Result<(), Errno> {
-        let own = format!("/proc/thread-self/fd/{}", self.file.as_raw_fd());
-        fs::linkat(CWD, own, self.folder, name, AtFlags::SYMLINK_FOLLOW)
+        fs::linkat(CWD, path_to(self.file.as_fd()), self.folder, name, AtFlags::SYMLINK_FOLLOW)
     }
 
     /// Fails if the name has been taken meanwhile.
